@@ -91,6 +91,7 @@ class MemoryDynamoDB:
     def __init__(self):
         self.tables = defaultdict(lambda: defaultdict(dict))  # by table, partition key and sort key
         self._indexes = defaultdict(dict)
+        self._before_last_write = {}  # what a read that is not consistent gets
         self.on_write = lambda table, old, new: None
 
     def _get(self, table, key):
@@ -111,6 +112,7 @@ class MemoryDynamoDB:
         elif old:
             del self.tables[table][pk][sk]
         if old != new:
+            self._before_last_write[table, pk, sk] = old
             self.on_write(table, old, new)
 
     def _holds(self, request):
@@ -125,14 +127,21 @@ class MemoryDynamoDB:
             old = self._get(request["TableName"], request.get("Key") or request["Item"])
             raise error("ConditionalCheckFailedException", **({"Item": old} if old else {}))
 
-    def get_item(self, TableName, Key, **_):
-        item = self._get(TableName, Key)
+    def _read(self, table, key, consistent):
+        """As stale as DynamoDB may be, so that a read which must be consistent has to say so."""
+        if consistent:
+            return self._get(table, key)
+        return self._before_last_write.get((table, key["pk"]["S"], key["sk"]["S"]))
+
+    def get_item(self, TableName, Key, ConsistentRead=False):
+        item = self._read(TableName, Key, ConsistentRead)
         return {"Item": item} if item else {}
 
     def batch_get_item(self, RequestItems):
         ((table, request),) = RequestItems.items()
         assert 0 < len(request["Keys"]) <= 100
-        return {"Responses": {table: [item for key in request["Keys"] if (item := self._get(table, key))]}}
+        items = (self._read(table, key, request.get("ConsistentRead")) for key in request["Keys"])
+        return {"Responses": {table: [item for item in items if item]}}
 
     def put_item(self, **request):
         self._check(request)
@@ -184,8 +193,9 @@ class MemoryDynamoDB:
         after = request["ExclusiveStartKey"]["sk"]["S"] if "ExclusiveStartKey" in request else ""
         matches, found = _condition(KeyConditionExpression), []
         for name in sorted(items, reverse=not request.get("ScanIndexForward", True)):
-            if name > after and matches(items[name], ExpressionAttributeValues):
-                found.append(items[name])
+            item = items[name] if index else self._read(TableName, items[name], request.get("ConsistentRead"))
+            if item and name > after and matches(item, ExpressionAttributeValues):
+                found.append(item)
                 if len(found) == Limit:
                     return {"Items": found, "LastEvaluatedKey": found[-1]}
         return {"Items": found}
