@@ -9,7 +9,7 @@ from benchmarks.stack import NOON, Stack
 from benchmarks.sweep import SCHEDULE
 from runcap.domain.money import DOLLAR
 from runcap.domain.units import MINUTE, SECOND
-from runcap.usecases import budgeting
+from runcap.usecases import budgets
 from runcap_cli.local import streams, template
 
 # Steps in a run, and runs at once. Each run logs once a tick, so the second is also the stream's batch size.
@@ -93,7 +93,7 @@ def _under_load():
     with _Billed() as stack:
         stack.play(2, 1)  # so that no cold start is billed
         loads = [_per_million_steps(stack, *load) for load in LOADS]
-        (standing,) = budgeting.standings(stack.app, stack.app.config())
+        (standing,) = budgets.statuses(stack.app, stack.app.cache.config())
     steps = 2 + sum(steps * runs for steps, runs in LOADS)
     assert standing.spent == steps * bodies.STEP_COST * DOLLAR, "the roll-up differs from the ledger"
     return loads

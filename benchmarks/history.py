@@ -4,8 +4,9 @@ from functools import partial
 
 from benchmarks.stack import CONFIG, LIMITS, WORKFLOW
 from runcap.domain.executions import Execution
-from runcap.domain.run import Run, Terms
+from runcap.domain.run import Run
 from runcap.domain.spend import local_day
+from runcap.domain.terms import Terms
 from runcap.domain.text import digest
 from runcap.domain.units import DAY
 from runcap.store.rollups import Posting
@@ -33,7 +34,7 @@ def _end(run, outcome):
 
 
 def _add_run(app, number, at, step):
-    workflow, config = WORKFLOWS[number % len(WORKFLOWS)], app.config()
+    workflow, config = WORKFLOWS[number % len(WORKFLOWS)], app.cache.config()
     run = Run(
         id=f"r{number:016x}",
         created_at=at,

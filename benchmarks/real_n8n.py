@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from runcap.aws.secrets import Secrets
 from runcap.domain.config import Config
-from runcap.usecases import configuring
+from runcap.usecases import configuration
 from runcap_cli.local.server import Response, Server
 from runcap_cli.local.stack import LocalStack
 from tests.system.n8n import RealN8n
@@ -32,7 +32,7 @@ class RealStack(ExitStack):
         return Response(reply.status_code, [("content-type", reply.headers["content-type"])], reply.content)
 
     def configure(self, **config):
-        configuring.apply(
+        configuration.apply(
             self.local.app, Config.model_validate(config), revision=None, on_edit="keep", dry_run=False
         )
 

@@ -9,12 +9,13 @@ from benchmarks import bodies, builds
 from benchmarks.cloud import Cloud
 from benchmarks.function import Function
 from runcap.domain.config import Config
-from runcap.domain.executions import Sighting
+from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.log import read_log
 from runcap.domain.money import DOLLAR
+from runcap.environment import Environment
 from runcap.pricing.logs import price_log
 from runcap.services import Services
-from runcap.usecases import access, configuring, placing
+from runcap.usecases import access, configuration, run_assignment
 from runcap_cli.local.server import Server
 from runcap_cli.standin.api import Api
 from runcap_cli.standin.engine import Engine, Execution
@@ -35,7 +36,7 @@ class _Direct(Services):
 
     def __init__(self, env, dynamodb, now):
         self.aws, self.now = lambda _: dynamodb, now
-        super().__init__(env)
+        super().__init__(Environment.read(env))
 
 
 class Stack(ExitStack):
@@ -61,7 +62,7 @@ class Stack(ExitStack):
             "GATE_URL": self.cloud.url,
         }
         self.app = _Direct(self.env, self.dynamodb, self.now)
-        configuring.apply(
+        configuration.apply(
             self.app, Config.model_validate(config), revision=None, on_edit="keep", dry_run=False
         )
         for workflow in config["workflows"]:
@@ -93,12 +94,14 @@ class Stack(ExitStack):
 
     def begin_run(self, execution):
         at, workflow = execution.started_at, execution.workflow.id
-        return placing.place(self.app, None, Sighting(execution.id, "running", workflow, "webhook", at, at))
+        return run_assignment.assign(
+            self.app, None, ExecutionSnapshot(execution.id, "running", workflow, "webhook", at, at)
+        )
 
     def priced_step(self, execution):
         """What an Agent's log would charge."""
         log = read_log(bodies.agent_log(execution.id, 1_000), execution.id, self.now(), "")
-        log.step.take(price_log(self.app.config().prices, log))
+        log.step.take(price_log(self.app.cache.config().prices, log))
         return log.step
 
     def run_of(self, execution):

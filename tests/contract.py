@@ -168,6 +168,6 @@ class Contract:
         with pytest.raises(N8nUnknown, match="401"):
             connect(self.engine.url, "wrong").find("1")
         with pytest.raises(N8nUnknown, match="N8nUrl"):
-            connect(f"{self.engine.url}/api/v1", self.engine.api_key).find("1")
+            connect(f"{self.engine.url}/api/v1/elsewhere", self.engine.api_key).find("1")
         assert "is not registered" in self.n8n.call_webhook("nobody", b"{}", None)
         assert self.n8n.missing_scopes() == []

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from runcap.usecases import configuring
+from runcap.usecases import configuration
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
@@ -168,9 +168,9 @@ def test_a_configuration_is_not_stored_over_a_newer_one_or_a_console_edit(local,
         return api.put("/config", json={"config": stored["config"], **options})
 
     stored = data(api.get("/config"))
-    configuring.set_limits(local.stack.app, "line", {"max_cost": "3"}, "dana")
+    configuration.set_limits(local.stack.app, "line", {"max_cost": "3"}, "dana")
     edit = {"place": "workflows.line.max_cost", "before": "3.00", "after": "(not set)", "edited_by": "dana"}
-    assert data(put(dry_run=True)) == {"changes": [edit], "revision": stored["revision"] + 1}
+    assert data(put(dry_run=True)) == {"changes": [edit], "revision": stored["revision"] + 1, "warnings": []}
     assert put(revision=stored["revision"], on_console_edit="overwrite").status_code == 409
     assert error(put()) == (409, "This would undo what was set in the console: workflows.line.max_cost.")
     assert data(put(on_console_edit="keep"))["changes"] == []

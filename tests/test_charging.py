@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from runcap.usecases import metering
+from runcap.domain import limits
 from tests.support.memory_dynamodb import error
 from tests.support.rig import Crash
 
@@ -167,12 +167,75 @@ def test_five_thousand_logs_and_a_huge_one_are_charged_and_the_run_can_be_stoppe
 
 
 def test_a_run_is_stopped_at_the_most_steps_and_later_refused(make_rig, monkeypatch):
-    monkeypatch.setattr(metering, "MAX_STEPS", 3)
-    monkeypatch.setattr(metering, "MAX_LATE_STEPS", 1)
+    monkeypatch.setattr(limits, "MAX_STEPS", 3)
+    monkeypatch.setattr(limits, "MAX_LATE_STEPS", 1)
     rig = make_rig("defaults: {}")
     execution = rig.start()
     assert [rig.log_step(execution)["abort"] for _ in range(4)] == [False, False, True, True]
     assert rig.post(execution, "logs", idempotency_key="more").status_code == 413
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_the_cap_on_steps_is_a_breach_like_any_other(make_rig, monkeypatch, mode):
+    monkeypatch.setattr(limits, "MAX_STEPS", 3)
+    rig = make_rig(f"defaults: {{mode: {mode}}}")
+    execution = rig.start()
+    rig.log_step(execution)
+    rig.calls.clear()
+    assert [rig.log_step(execution)["abort"] for _ in range(4)] == [False, True, True, True]
+    assert rig.n8n_calls() == []
+    rig.advance(15)
+    run = rig.run(execution)
+    assert (run["state"], run["stop_reason"], run["breach"]) == ("terminated", "steps", "steps")
+    assert [message["Subject"] for message in rig.published] == ["runcap: Run stopped at its limit"]
+
+
+def test_parallel_gate_calls_stop_at_the_cap_on_steps(make_rig, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEPS", 3)
+    rig = make_rig("defaults: {}")
+    execution, rig.providers.latency = rig.start(), 500
+    replies = rig.world.gather([lambda: rig.chat(execution)] * 20)
+    assert sorted(reply.status_code for reply in replies) == [200] * 3 + [402] * 17
+
+
+@pytest.mark.parametrize(
+    ("kind", "slug", "cost"),
+    [
+        ("service", "tts", 0.30),
+        ("internal", "tts", 0),
+        ("internal", "", 0),
+        ("agent", "tts", 0.0025),
+        ("service", "", 0.0025),
+    ],
+)
+def test_a_step_that_names_a_model_is_priced_as_its_kind(rig, kind, slug, cost):
+    tally = rig.log_step(rig.start(), slug, worker_type=kind, model="gpt-4o", input_size=1000)
+    assert tally["cost_consumed"] == cost
+
+
+@pytest.mark.parametrize("character", ["\x01", "\U0001f4b8", '"'])
+def test_a_name_of_any_characters_is_counted_in_budgets(make_rig, character):
+    client = "\U0001f4b8" * 100
+    rig = make_rig("budgets: [{period: day, max_cost: 50}]")
+    rig.configure(f"defaults: {{client: {client}}}\nbudgets: [{{period: day, max_cost: 50}}]")
+    reply = {"model": character * 200, "usage": {"prompt_tokens": 100_000, "completion_tokens": 0}}
+    rig.log_step(rig.start(), worker_type="agent", worker_slug="writer", response_payload=reply)
+    rig.advance(3)
+    assert rig.get("/budgets")[0]["cost_consumed"] == 1
+
+
+def test_a_step_that_cannot_be_rolled_up_is_reported_and_blocks_no_other(rig):
+    def io(service, operation, request, do):
+        if operation == "transact_write_items" and "poison" in str(request):
+            raise error("ValidationException")
+        return do()
+
+    execution, rig.io = rig.start(), io
+    for node in ("First", "poison", "Third", "Fourth"):
+        rig.log_step(execution, node_name=node)
+    rig.advance(5)
+    assert rig.get("/reports")[0]["cost"] == 0.3
+    assert [message["Subject"] for message in rig.published] == ["runcap: Step missing from reports"]
 
 
 @pytest.mark.parametrize(

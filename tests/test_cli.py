@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError, NoCredentialsError
 
 from runcap.aws import clients
 from runcap.store.status import Sweep
-from runcap.usecases import configuring
+from runcap.usecases import configuration
 from runcap_cli.commands import watching
 from runcap_cli.config_file import load_config, parse_config
 from runcap_cli.local.server import Response, Server
@@ -96,7 +96,7 @@ def runcap(local, monkeypatch, capsys, tmp_path):
 def configure(local):
     def store(text):
         config = parse_config(text.encode())
-        configuring.apply(local.stack.app, config, revision=None, on_edit="overwrite", dry_run=False)
+        configuration.apply(local.stack.app, config, revision=None, on_edit="overwrite", dry_run=False)
 
     yield store
     store(CONFIG)
@@ -226,7 +226,7 @@ def test_apply_undoes_a_console_edit_only_when_told_to(runcap, local, configure)
         return local.operator.get("/config").json()["data"]["config"]["workflows"]["costly"]["max_cost"]
 
     Path("runcap.yaml").write_text(CONFIG)
-    configuring.set_limits(local.stack.app, "costly", {"max_cost": "3"}, "dana")
+    configuration.set_limits(local.stack.app, "costly", {"max_cost": "3"}, "dana")
     refused = runcap("apply", "--yes")
     assert refused.code == 5
     assert "dana set this in the console" in refused.out
@@ -373,12 +373,14 @@ def test_doctor_names_a_missing_scope_and_an_absent_n8n(runcap, local, monkeypat
     assert findings(result, "workflows")[0]["status"] == "not_checked"
 
 
-def test_doctor_checks_as_much_of_a_deployed_stack_as_the_credentials_allow(runcap, account, monkeypatch):
+def test_doctor_checks_as_much_of_a_deployed_stack_as_the_credentials_allow(
+    runcap, local, account, monkeypatch
+):
     def statuses():
         return [each["status"] for each in runcap("doctor", "--json").json[:3]]
 
-    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "operator")
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    on_aws = {"aws_lambda_function_name": "operator", "aws_region": "us-east-1"}
+    monkeypatch.setattr(local.stack.app, "env", local.stack.app.env.model_copy(update=on_aws))
     stack = account["DescribeStacks"]["Stacks"][0]
     assert statuses() == ["ok", "warning", "warning"]
     stack["StackStatus"], stack["Parameters"][0]["ParameterValue"] = "UPDATE_ROLLBACK_FAILED", "200"

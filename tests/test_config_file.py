@@ -41,6 +41,51 @@ def test_durations(written, seconds):
     assert defaults(f"max_time: {written}").max_time == seconds * 1000
 
 
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("defaults: {mode: Observe}", "defaults: {mode: observe}"),
+        ("defaults: {mode: Enforce}", "defaults: {mode: enforce}"),
+        ("budgets: [{period: daily, max_cost: 1}]", "budgets: [{period: day, max_cost: 1}]"),
+        ("budgets: [{period: Monthly, max_cost: 1}]", "budgets: [{period: month, max_cost: 1}]"),
+        ("time_zone: europe/berlin", "time_zone: Europe/Berlin"),
+        ("time_zone: america/new york", "time_zone: America/New_York"),
+        ("time_zone: utc", "time_zone: UTC"),
+        ("defaults: {max_cost: none, max_time: None}", "defaults: {max_cost: null, max_time: null}"),
+        ("gate: {on_outage: Forward}", "gate: {on_outage: forward}"),
+        (
+            "providers: {a: {url: 'http://a.test', api: OpenAI}}",
+            "providers: {a: {url: 'http://a.test', api: openai}}",
+        ),
+        ("workflows:\n  https://n8n.test/workflow/wXyZ123: {}", "workflows: {wXyZ123: {}}"),
+        (
+            "workflows:\n  https://a.test/n8n/workflow/wXyZ123/executions/5?x=1: {}",
+            "workflows: {wXyZ123: {}}",
+        ),
+        (
+            "defaults:\t\n  max_cost:\t5\t \t# five\n\t\n  mode: observe\t",
+            "defaults: {max_cost: 5, mode: observe}",
+        ),
+    ],
+)
+def test_what_people_type_is_read_as_meant(typed, clean):
+    assert parse_config(typed.encode()).written() == parse_config(clean.encode()).written()
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("defaults:\n\tmax_cost: 5", "line 2: is indented with a tab"),
+        ("workflows:\n  a: {}\n  https://n8n.test/workflow/a: {}", "2 entries for the workflow a"),
+        ("budgets: [{period: yearly, max_cost: 1}]", "period: should be 'day' or 'month'"),
+        ("budgets: [{period: day, max_cost: none}]", "not an amount of dollars"),
+    ],
+)
+def test_what_cannot_be_read_as_meant_gets_a_plain_message(typed, message):
+    with pytest.raises(Invalid, match=message):
+        parse_config(typed.encode())
+
+
 def test_no_amount_passes_through_a_float():
     assert defaults("max_cost: 123456789.000000000001").max_cost == 123456789 * DOLLAR + 1
 

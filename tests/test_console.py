@@ -13,17 +13,18 @@ import httpx
 import pytest
 
 from runcap.domain.money import DOLLAR
-from runcap.domain.run import Run, Terms
+from runcap.domain.run import Run
 from runcap.domain.spend import local_day
 from runcap.domain.steps import Owner, Step
+from runcap.domain.terms import Terms
 from runcap.domain.units import DAY, MINUTE, SECOND
 from runcap.errors import Unavailable
 from runcap.store.rollups import Posting
 from runcap.store.runs import run_key
 from runcap.store.status import Sweep
 from runcap.store.table import Table
-from runcap.usecases import access, budgeting
-from runcap.usecases.reconciling import reconcile
+from runcap.usecases import access, budgets
+from runcap.usecases.reconciler import reconcile
 from runcap.web.console import directory, formats
 from runcap_cli.local import gateway
 from runcap_cli.local.server import Request
@@ -207,7 +208,7 @@ def test_only_an_operator_or_viewer_key_signs_in(local, new_browser):
 @pytest.mark.parametrize(("address", "secure"), [("http://127.0.0.1", False), ("https://a.invalid", True)])
 def test_the_cookie_is_hidden_from_scripts_and_is_not_the_key(local, new_browser, address, secure):
     browser, key = new_browser(), local.stack.operator_key
-    with patch.dict(local.stack.app.env, API_URL=address):
+    with patch.object(local.stack.app, "env", local.stack.app.env.model_copy(update={"api_url": address})):
         form = {"csrf": browser.csrf, "key": key}
         cookie = browser.http.post("/console/sign-in", data=form, follow_redirects=False).headers[
             "set-cookie"
@@ -323,7 +324,7 @@ def test_a_page_does_not_wait_on_an_n8n_that_the_sweep_found_down(local, operato
     with (
         patch.object(app.status, "last_sweep", return_value=Sweep(at=app.now(), n8n_trouble="It timed out.")),
         patch.object(directory, "_remembered", {}),  # as after a cold start
-        patch.object(app.n8n, "workflows", side_effect=AssertionError),
+        patch.object(app.n8n, "outlines", side_effect=AssertionError),
     ):
         page = operator.get(f"/runs/{run.id}")
     assert "research completed" in page.text
@@ -363,13 +364,24 @@ def test_the_overview_says_what_needs_attention(local, operator):
     sweep = Sweep(at=app.now() - 10 * MINUTE, unconfirmed_stops=2, n8n_trouble="It timed out.")
     with patch.object(app.status, "last_sweep", return_value=sweep):
         troubled = operator.get("").text
-    for concern in ("The reconciler is silent", "n8n is unreachable", "n8n has not confirmed 2 stops"):
+    for concern in ("The reconciler is silent", "n8n is unreachable", "Stops that n8n has not confirmed: 2"):
         assert concern in troubled
         assert concern not in calm
-    assert "$1.00 charged at estimated prices For house-model" in calm
-    assert "1 workflow with no limit free." in calm
-    assert "misses model calls in Approval" in calm
-    assert "1 budget spent" in calm
+    assert "house-model has no price, so it is charged at the fallback rate: $1.00" in calm
+    assert "(free) has no cost limit" in calm
+    assert "(approval) has model nodes not yet seen at the gate" in calm
+    assert "Budget spent" in calm
+
+
+def test_the_overview_and_doctor_find_the_same(local, operator):
+    def agree():  # spend from earlier tests may still be rolling up
+        operator.get("/workflows")
+        shown, findings = operator.get("").text, local.operator.get("/doctor").json()["data"]["findings"]
+        shared = [each for each in findings if each["check"] in ("protection", "prices", "budget")]
+        faults = [each["text"] for each in shared if each["status"] != "ok"]
+        return len(faults) > 1 and all(text in shown for text in faults)
+
+    assert eventually(agree, seconds=5, pause=0.5)
 
 
 # Runs
@@ -396,9 +408,7 @@ def test_a_run_is_found_by_its_execution_and_shows_each_price(local, operator):
     assert "$0.05 per call" in page.text
     assert "Limit $1.00" in page.text
     assert f"Execution {execution} joined" in page.text
-    assert f"{local.stack.app.env['N8N_URL']}/workflow/research/executions/{execution}" in page.all(
-        "a", "href"
-    )
+    assert f"{local.stack.app.env.n8n_url}/workflow/research/executions/{execution}" in page.all("a", "href")
     assert '"request": "Hi"' in operator.get(f"/runs/{run}/steps/{page.rows('step')[0]}").text
 
 
@@ -476,7 +486,7 @@ def test_the_last_steps_are_a_click_away(local, operator):
 
 def set_tally(local, run, **values):
     app, change = local.stack.app, "SET " + ", ".join(f"{name} = :{name}" for name in values)
-    Table(app.aws("dynamodb"), app.env["LEDGER_TABLE"], app.sleep).update(run_key(run.id), change, **values)
+    Table(app.aws("dynamodb"), app.env.ledger_table, app.sleep).update(run_key(run.id), change, **values)
 
 
 def reads_for(local, operator, path):
@@ -514,7 +524,7 @@ def test_a_huge_run_is_read_in_part_and_says_so(local, operator):
 @pytest.mark.parametrize("path", ["/latest", "/runs", "/workflows/research/latest"])
 def test_a_list_that_refreshes_makes_few_calls_and_none_to_n8n(local, operator, path):
     operator.get("/workflows")
-    with patch.object(local.stack.app.n8n, "workflows", side_effect=AssertionError):
+    with patch.object(local.stack.app.n8n, "outlines", side_effect=AssertionError):
         html, reads = reads_for(local, operator, path)
     assert "Something went wrong" not in html
     assert len(reads) <= 15
@@ -609,7 +619,7 @@ def test_budgets_are_bars(operator):
 
 
 def test_an_empty_page_says_what_to_do(local, operator):
-    with patch.object(budgeting, "standings", return_value=[]):
+    with patch.object(budgets, "statuses", return_value=[]):
         assert "No budgets yet" in operator.get("/budgets").text
     assert "No spend in this range" in operator.get("/reports?workflow=nothing").text
     with patch.object(local.stack.app.runs, "page", return_value=([], None)):

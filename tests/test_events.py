@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 from runcap import services
-from runcap.domain.events import Event
+from runcap.domain.audit import AuditEvent
 from runcap_cli.local import streams, template
 
 KINDS = ("HttpApi", "Url", "Schedule", "SQS", "DynamoDB")
@@ -50,7 +50,7 @@ def test_sample(rig, monkeypatch, name):
     if name.startswith("reconciler"):
         rig.finish(execution)
     rig.app.outbox.add(
-        "sample", Event(at=rig.world.now(), kind="test", actor="runcap", text="A sample alert.")
+        "sample", AuditEvent(at=rig.world.now(), kind="test", actor="runcap", text="A sample alert.")
     )
     text = (EVENTS / f"{name}.json").read_text().replace("RUN_ID", rig.run(execution)["id"])
     for scope, key in rig.keys.items():

@@ -7,7 +7,7 @@ from functools import partial
 import httpx
 import pytest
 
-from runcap.usecases import gating
+from runcap.usecases import gate_admission
 from runcap_cli.local.server import Response
 from tests.support.memory_dynamodb import MAX_ITEM_BYTES, error, item_bytes
 from tests.support.providers import json_response, price
@@ -134,8 +134,8 @@ def test_calls_in_flight_are_bounded_so_that_the_run_can_still_be_stopped(make_r
     rig.advance(1)
     item = rig.dynamodb.tables["LedgerTable"][f"RUN#{rig.run(execution)['id']}"]["RUN"]
     hold = item_bytes({name: value for name, value in item.items() if name.startswith("hold:")})
-    assert 0 < 2 * gating.MAX_IN_FLIGHT * hold < MAX_ITEM_BYTES
-    monkeypatch.setattr(gating, "MAX_IN_FLIGHT", 3)
+    assert 0 < 2 * gate_admission.MAX_IN_FLIGHT * hold < MAX_ITEM_BYTES
+    monkeypatch.setattr(gate_admission, "MAX_IN_FLIGHT", 3)
     assert [r.status_code for r in rig.world.gather([partial(rig.chat, execution)] * 4)] == [
         200,
         200,

@@ -7,7 +7,7 @@ import httpx
 import jwt
 import pytest
 
-from runcap.usecases.launching import launch
+from runcap.usecases.launches import launch
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from tests.support.providers import price

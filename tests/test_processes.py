@@ -15,6 +15,7 @@ from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine
 from tests.support.local import client, eventually
 from tests.support.providers import json_response
+from tests.support.rig import ENV
 
 RUNCAP = Path(sys.executable).with_name("runcap")
 
@@ -73,7 +74,7 @@ import json, runpy, sys
 reply = runpy.run_path("functions/logs/handler.py")["handler"](json.load(sys.stdin), None)
 print(json.dumps([reply["statusCode"], list(sys.modules)]))
 """
-NEVER = {"httpx", "jinja2", "jwt", "yaml", "boto3", "aws_lambda_powertools", "runcap.usecases.reconciling"}
+NEVER = {"httpx", "jinja2", "jwt", "yaml", "boto3", "aws_lambda_powertools", "runcap.usecases.reconciler"}
 
 
 @pytest.mark.parametrize(("kind", "also_not"), [("agent", set()), ("service", {"genai_prices"})])
@@ -91,7 +92,7 @@ def test_a_log_for_a_known_run_imports_nothing_that_it_does_not_need(rig, kind, 
 
     rig.dynamodb.on_write = lambda table, old, new: None
     with Server(dynamodb) as server:
-        env = os.environ | dict(rig.app.env) | {"AWS_ENDPOINT_URL": server.url}
+        env = os.environ | ENV | {"AWS_ENDPOINT_URL": server.url}
         command = [sys.executable, "-c", ONE_LOG]
         done = subprocess.run(
             command, input=json.dumps(event), env=env, cwd=APP_ROOT, capture_output=True, text=True

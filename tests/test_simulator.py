@@ -3,10 +3,11 @@
 import pytest
 
 from runcap.domain import lifecycle
-from runcap.domain.executions import Sighting
+from runcap.domain.executions import ExecutionSnapshot
+from runcap.domain.run import Run
 from runcap.n8n import client
 from runcap.store import ledger, rollups
-from runcap.usecases import reconciling
+from runcap.usecases import reconciler
 from tests.simulator.simulation import simulate
 from tests.simulator.truth import Violation
 
@@ -42,7 +43,7 @@ def read_any_404_as_gone(patch):
     patch.setattr(
         client.N8n,
         "read",
-        lambda n8n, name, workflow: n8n.find(name) or Sighting(name, "gone", workflow or "a"),
+        lambda n8n, name, workflow: n8n.find(name) or ExecutionSnapshot(name, "gone", workflow or "a"),
     )
 
 
@@ -51,7 +52,7 @@ def drop_the_duplicate_check(patch):
 
 
 def ignore_children(patch):
-    patch.setattr(reconciling.Census, "family", lambda census, run: [])
+    patch.setattr(reconciler.LiveExecutions, "family", lambda census, run: [])
 
 
 def roll_up_without_receipts(patch):
@@ -59,9 +60,7 @@ def roll_up_without_receipts(patch):
 
 
 def ignore_calls_in_flight(patch):
-    patch.setattr(
-        reconciling._Pass, "_is_quiet", staticmethod(lambda run, at: run.all_over and run.quiet_at <= at)
-    )
+    patch.setattr(Run, "is_quiet", lambda run, at: run.all_over and run.quiet_at <= at)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def use_every_kind_of_record(rig):
     rig.engine.add("flow", *[nodes.charge("dime")] * 131, rig.chat, nodes.complete, nodes.request(10**9))
     ids = [rig.advance(0.1) or rig.launch("flow", input={"n": n}) for n in range(3)]
     rig.terminate(ids[2])
-    rig.operator.post("/pause", json={"workflow": "other"})
+    rig.operator.post("/pause", json={"client": "acme"}).raise_for_status()
     rig.sweep()
 
 

@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from runcap.domain.config import Config, Section
-from runcap.domain.problems import Mistake, explain
+from runcap.domain.mistakes import Mistake, explain
 from runcap.errors import Invalid
 
 MAX_BYTES = 1_000_000
@@ -20,6 +20,7 @@ Place = tuple[str | int, ...]
 
 
 def load_config(path: Path) -> Config:
+    """Read and validate the file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -31,11 +32,15 @@ def load_config(path: Path) -> Config:
 
 
 def parse_config(content: bytes, name: str = "runcap.yaml") -> Config:
+    """Validate a file's content. `name` is what errors call it."""
     try:
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Invalid(f"{name}{line}: {error.problem}.") from None
+        problem = error.problem or ""
+        if "'\\t'" in problem:
+            problem = "is indented with a tab. YAML takes only spaces there"
+        raise Invalid(f"{name}{line}: {problem}.") from None
     except (yaml.YAMLError, RecursionError):
         raise Invalid(f"{name}: is not YAML text. Save it as UTF-8.") from None
     if root is None:
@@ -46,6 +51,21 @@ def parse_config(content: bytes, name: str = "runcap.yaml") -> Config:
     except ValidationError as error:
         found = [reader.describe(explain(each)) for each in error.errors()[:MAX_MISTAKES]]
         raise Invalid("\n".join(found)) from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Takes a tab between words or at a line's end, as YAML itself does. PyYAML takes only spaces."""
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.peek() == "\t" and not self._is_at_indentation():
+            self.forward()
+            super().scan_to_next_token()
+
+    def _is_at_indentation(self) -> bool:
+        before = self.buffer[self.pointer - self.column : self.pointer]
+        after = self.buffer[self.pointer : self.pointer + 200].partition("\n")[0].strip("\0 \t\r")
+        return not before.strip() and bool(after) and not after.startswith("#")
 
 
 class _Reader:

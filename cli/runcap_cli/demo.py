@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import httpx
 from rich.console import Console
@@ -12,6 +12,8 @@ from rich.table import Table
 
 from runcap.aws.secrets import Secrets
 from runcap.errors import Conflict
+from runcap.web.views.runs import RunDetail
+from runcap_cli.client import OperatorClient
 from runcap_cli.config_file import parse_config
 from runcap_cli.local.server import Server
 from runcap_cli.local.stack import LocalStack
@@ -37,6 +39,8 @@ PATIENCE_SECONDS = 45
 
 
 class Runaway(NamedTuple):
+    """One of the demo's workflows, and what should stop it."""
+
     workflow: str
     name: str
     layer: str
@@ -51,6 +55,7 @@ RUNAWAYS = (
 
 
 def build_engine() -> Engine:
+    """A stand-in for n8n, with the demo's workflows."""
     engine = Engine()
     bodies = {
         "research": [nodes.request(200), nodes.charge("search")] * 500,
@@ -64,6 +69,7 @@ def build_engine() -> Engine:
 
 
 def run_demo(console: Console, afterwards: Callable[[LocalStack], None]) -> None:
+    """Show the three runs, then hand the open stack to `afterwards`."""
     console.print(
         "The real runcap handlers, on an in-memory AWS. The engine is a [bold]stand-in for n8n[/].\n"
     )
@@ -72,10 +78,9 @@ def run_demo(console: Console, afterwards: Callable[[LocalStack], None]) -> None
         Server(Api(engine)) as n8n,
         LocalStack(parse_config(CONFIG), n8n.url, Secrets(n8n_api_key=API_KEY)) as stack,
         _client(stack.url, stack.machine_key) as engine.runcap,
-        _client(f"{stack.url}/api/v1", stack.operator_key) as operator,
     ):
         try:
-            _watch(console, operator)
+            _watch(console, OperatorClient(stack.url, stack.operator_key))
             afterwards(stack)
         finally:
             engine.kill()
@@ -85,37 +90,37 @@ def _client(url: str, key: str) -> httpx.Client:
     return httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
 
 
-def _watch(console: Console, operator: httpx.Client) -> None:
-    ids = [operator.post(f"/workflows/{each.workflow}/runs").json()["data"]["id"] for each in RUNAWAYS]
+def _watch(console: Console, operator: OperatorClient) -> None:
+    ids = [operator.launch(each.workflow).id for each in RUNAWAYS]
     give_up = time.monotonic() + PATIENCE_SECONDS
     with Live(console=console, auto_refresh=False) as live:
         while time.monotonic() < give_up:
-            runs = [operator.get(f"/runs/{run_id}").json()["data"] for run_id in ids]
+            runs = [operator.run(run_id) for run_id in ids]
             live.update(_table(runs), refresh=True)
-            if all(run["ended_at"] for run in runs):
+            if all(run.ended_at for run in runs):
                 break
-            if (runs[1]["cost_consumed"] or 0) >= OPERATOR_STEPS_IN_AT and not runs[1]["abort"]:
-                operator.post(f"/runs/{ids[1]}/terminate", json={"reason": "It is enriching the wrong list."})
+            if (runs[1].cost_consumed or 0) >= OPERATOR_STEPS_IN_AT and not runs[1].abort:
+                operator.act_on_run(ids[1], "terminate", reason="It is enriching the wrong list.")
             time.sleep(0.2)
     console.line(0 if console.is_terminal else 1)
     for each, run in zip(RUNAWAYS, runs, strict=True):
-        if (run["state"], run["stop_reason"]) != ("terminated", each.stop_reason):
-            raise Conflict(f"{each.name} was not stopped as it should have been: it is {run['state']}.")
-        console.print(f"{each.name}: {run['stop_note']}", highlight=False)
+        if (run.state, run.stop_reason) != ("terminated", each.stop_reason):
+            raise Conflict(f"{each.name} was not stopped as it should have been: it is {run.state}.")
+        console.print(f"{each.name}: {run.stop_note}", highlight=False)
     console.print("Each stayed `stopping` until the engine said that nothing of it was running.")
 
 
-def _table(runs: list[dict[str, Any]]) -> Table:
+def _table(runs: list[RunDetail]) -> Table:
     table = Table("Run", "Cost", "", "Time", "State", "Stopped by", box=None, header_style="dim")
     for each, run in zip(RUNAWAYS, runs, strict=True):
-        cost, limit = run["cost_consumed"] or 0, run["max_time"]
-        color = {"stopping": "yellow", "terminated": "red"}.get(run["state"], "green")
+        cost, limit = run.cost_consumed or 0, run.max_time
+        color = {"stopping": "yellow", "terminated": "red"}.get(run.state, "green")
         table.add_row(
             each.name,
-            f"${cost:.2f} / ${run['max_cost']:g}",
-            ProgressBar(run["max_cost"], cost, width=8, finished_style="red", complete_style="green"),
-            f"{run['time_consumed']:.1f}s" + (f" / {limit:g}s" if limit else ""),
-            f"[{color}]{run['state']}",
-            each.layer if run["abort"] else "",
+            f"${cost:.2f} / ${run.max_cost:g}",
+            ProgressBar(run.max_cost or 0, cost, width=8, finished_style="red", complete_style="green"),
+            f"{run.time_consumed:.1f}s" + (f" / {limit:g}s" if limit else ""),
+            f"[{color}]{run.state}",
+            each.layer if run.abort else "",
         )
     return table

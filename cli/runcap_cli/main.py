@@ -56,6 +56,7 @@ app.add_typer(alerts.app, name="alerts", rich_help_panel="Set up")
 
 
 def main() -> None:
+    """Run a command, and turn an error into its message and exit code."""
     try:
         app()
     except errors.RuncapError as error:

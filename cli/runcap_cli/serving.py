@@ -19,6 +19,7 @@ DEFAULT_CONFIG = Path("runcap.yaml")
 
 
 def serve_local(config_path: Path | None, port: int, env_file: Path | None) -> None:
+    """Serve until a signal comes."""
     console = Console(highlight=False, soft_wrap=True, markup=False)
     config_path = config_path or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
     config = load_config(config_path) if config_path else Config()
@@ -40,6 +41,8 @@ def serve_local(config_path: Path | None, port: int, env_file: Path | None) -> N
             console.print(
                 f"Limits are from {config_path}." if config_path else "No runcap.yaml, so no limits."
             )
+            for warning in stack.warnings:
+                console.print(f"Warning: {warning}")
             console.print("Its data and keys are in memory, and last until it exits.")
             console.print(f"The URLs and keys are in {env_file}." if env_file else variables)
             _serve_until_stopped(env_file, variables)
@@ -64,6 +67,7 @@ def _serve_until_stopped(env_file: Path | None = None, variables: str = "") -> N
 
 
 def serve_demo() -> None:
+    """Run the demo. In a terminal, leave its console open afterwards."""
     console = Console()
 
     def leave_open(stack: LocalStack) -> None:

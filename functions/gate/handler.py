@@ -1,7 +1,10 @@
+"""The gate."""
+
 from runcap.services import services
 from runcap.web import gate
-from runcap.web.http import Event, Reply
+from runcap.web.http import LambdaEvent, LambdaReply
 
 
-def handler(event: Event, context: object) -> Reply:
+def handler(event: LambdaEvent, context: object) -> LambdaReply:
+    """For its Function URL."""
     return gate.handle(services(), event)

@@ -1,6 +1,9 @@
+"""The reconciler."""
+
 from runcap import triggers
 from runcap.services import services
 
 
-def handler(event: triggers.Event, context: object) -> None:
+def handler(event: triggers.LambdaEvent, context: object) -> None:
+    """For a timer, and each minute for the sweep."""
     triggers.reconcile(services(), event)

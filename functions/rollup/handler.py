@@ -1,6 +1,9 @@
+"""Keeps reports and budgets up to date."""
+
 from runcap import triggers
 from runcap.services import services
 
 
-def handler(event: triggers.Event, context: object) -> None:
+def handler(event: triggers.LambdaEvent, context: object) -> None:
+    """For the ledger's stream."""
     triggers.roll_up(services(), event)

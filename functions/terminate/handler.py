@@ -1,7 +1,10 @@
+"""`/terminate`, `/complete`, and any machine call that fits no route exactly."""
+
 from runcap.services import services
 from runcap.web import machine
-from runcap.web.http import Event, Reply
+from runcap.web.http import LambdaEvent, LambdaReply
 
 
-def handler(event: Event, context: object) -> Reply:
+def handler(event: LambdaEvent, context: object) -> LambdaReply:
+    """For API Gateway."""
     return machine.handle(services(), event)

@@ -10,7 +10,7 @@ from runcap.domain.steps import Step
 from runcap.domain.text import digest
 from runcap.store.runs import parse_run
 from runcap.store.table import decode
-from runcap.usecases import reporting
+from runcap.usecases import reports
 from runcap_cli.standin.engine import LIVE
 from tests.simulator.workload import ZONE
 from tests.support.rig import invocation
@@ -223,6 +223,6 @@ class Truth:
         for step in steps:
             day = datetime.fromtimestamp(step.at / 1000, ZoneInfo(ZONE)).date().isoformat()
             expected[day, step.owner.workflow if step.owner else ""] += step.cost
-        report = reporting.report(self.rig.app, ["day", "workflow"], reporting.EARLIEST)
+        report = reports.report(self.rig.app, ["day", "workflow"], reports.EARLIEST)
         reported = Counter({names: spend.cost for names, spend in report.rows})
         check(+expected == +reported, f"the roll-ups say {reported}, and the steps {expected}")

@@ -7,7 +7,7 @@ from functools import partial
 from runcap.domain.config import Config, Target
 from runcap.domain.units import DAY, MINUTE, SECOND
 from runcap.errors import RuncapError
-from runcap.usecases import budgeting, launching, operating
+from runcap.usecases import launches, operator_actions, pauses
 from runcap_cli.standin import nodes
 from runcap_cli.standin.engine import LIVE, NodeFailed
 from tests.simulator.faults import BAD_ANSWERS
@@ -170,18 +170,20 @@ class Workload:
         workflow = self.random.choice(ROOTS[:2])
         for _ in range(self.random.randint(1, 3)):
             key = str(self.random.randrange(4))
-            self.rig.world.spawn(partial(self._as_operator, launching.launch, workflow, {}, key, "operator"))
+            self.rig.world.spawn(partial(self._as_operator, launches.launch, workflow, {}, key, "operator"))
 
     def _terminate(self):
         if runs := [run for run in self.truth.runs.values() if not run.closed]:
             run = self.random.choice(runs)
             self.truth.operator_asked.add(run.id)
-            self._as_operator(operating.terminate, run, "operator", None, force=self.random.random() < 0.3)
+            self._as_operator(
+                operator_actions.terminate, run, "operator", None, force=self.random.random() < 0.3
+            )
 
     def attest_stuck_runs(self):
         for run in list(self.truth.runs.values()):
             if run.trouble and not run.closed and not self.truth.still_going(run):
-                self._as_operator(operating.attest, run, "operator", None)
+                self._as_operator(operator_actions.attest, run, "operator", None)
 
     def _retry(self):
         if failed := self._some(lambda e: e.status == "error" and not e.retried_as):
@@ -224,12 +226,12 @@ class Workload:
 
     def _pause(self):
         self.truth.paused = True
-        self._as_operator(budgeting.pause, Target(), "operator", None)
+        self._as_operator(pauses.pause, Target(), "operator", None)
         self.rig.world.sleep(20 * SECOND)
         self.resume()
 
     def resume(self):
-        self._as_operator(budgeting.resume, Target())
+        self._as_operator(pauses.resume, Target())
 
     def _extra_sweep(self):
         for delay in (0, 15):

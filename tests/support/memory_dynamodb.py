@@ -95,6 +95,8 @@ class MemoryDynamoDB:
         self.on_write = lambda table, old, new: None
 
     def _get(self, table, key):
+        if len(key["pk"]["S"].encode()) > 2048 or len(key["sk"]["S"].encode()) > 1024:
+            raise error("ValidationException")
         return self.tables[table].get(key["pk"]["S"], {}).get(key["sk"]["S"])
 
     def _store(self, table, key, new):

@@ -18,10 +18,11 @@ import httpx
 from runcap import triggers
 from runcap.aws.secrets import Secrets
 from runcap.domain.units import MINUTE, SECOND
+from runcap.environment import Environment
 from runcap.errors import RuncapError
 from runcap.services import Services
 from runcap.telemetry import logger
-from runcap.usecases import access, configuring
+from runcap.usecases import access, configuration
 from runcap.web import gate, machine, operator
 from runcap_cli.config_file import parse_config
 from runcap_cli.local import gateway, streams, template
@@ -92,7 +93,7 @@ class RigServices(Services):
         self._rig, self.random = rig, rig.random
         self.now, self.sleep = rig.world.now, rig.world.sleep
         self.transport = httpx.MockTransport(rig.outbound)
-        super().__init__(ENV)
+        super().__init__(Environment.read(ENV))
 
     def in_parallel(self, jobs, workers=None):
         return self._rig.world.gather(jobs)
@@ -172,7 +173,7 @@ class Rig:
 
     def configure(self, text):
         config = parse_config(text.encode()) if isinstance(text, str) else text
-        configuring.apply(self.app, config, revision=None, on_edit="overwrite", dry_run=False)
+        configuration.apply(self.app, config, revision=None, on_edit="overwrite", dry_run=False)
 
     def client(self, url, key):
         transport = httpx.MockTransport(lambda request: self.inbound(request))

@@ -13,10 +13,11 @@ from runcap import triggers
 from runcap.aws import clients
 from runcap.aws.secrets import Secrets
 from runcap.domain.money import DOLLAR
+from runcap.environment import Environment
 from runcap.services import Services
 from runcap.store import ledger
 from runcap.store.ledger import INLINE_STEPS
-from runcap.usecases import access, configuring
+from runcap.usecases import access, configuration
 from runcap.web import machine
 from runcap_cli.config_file import parse_config
 from runcap_cli.local import aws, gateway, template
@@ -39,7 +40,7 @@ class Function(Services):
     """One Lambda environment, with caches of its own. It dies after `lives_for` writes."""
 
     def __init__(self, site, lives_for=None):
-        super().__init__(site.env)
+        super().__init__(Environment.read(site.env))
         self._site, self._lives_for, self.written = site, lives_for, []
         self.transport = site.transport
 
@@ -78,9 +79,9 @@ class Site:
         values = aws.create_resources(Secrets(n8n_api_key=API_KEY).model_dump_json()) | {"N8nUrl": n8n_url}
         self.env = {name: values[ref] for name, ref in template.environment().items() if ref in values}
         self.clients = {name: clients.client(name) for name in ("dynamodb", "sqs", "secretsmanager")}
-        self.engine, self.app = engine, Services(self.env)
+        self.engine, self.app = engine, Services(Environment.read(self.env))
         self.transport = self.app.transport
-        configuring.apply(self.app, parse_config(CONFIG), revision=None, on_edit="overwrite", dry_run=False)
+        configuration.apply(self.app, parse_config(CONFIG), revision=None, on_edit="overwrite", dry_run=False)
         self.key = access.create_key(self.app, "machine", "machine")[1]
 
 

@@ -9,6 +9,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
 from runcap.aws.secrets import Secrets, read_secrets
+from runcap.environment import Environment
 from runcap.errors import Invalid, NotFound, Unauthorized, Unavailable
 from runcap.services import Services
 
@@ -18,6 +19,7 @@ _PATIENCE = Config(retries={"mode": "standard", "total_max_attempts": 3}, connec
 
 @contextmanager
 def translated() -> Iterator[None]:
+    """Raise botocore's errors as runcap's, with advice."""
     try:
         yield
     except NoRegionError:
@@ -37,15 +39,21 @@ class Deployment(Services):
         self.stack_status: str = described["StackStatus"]
         self.outputs = {each["OutputKey"]: each["OutputValue"] for each in described.get("Outputs", ())}
         self.parameters = {p["ParameterKey"]: p["ParameterValue"] for p in described.get("Parameters", ())}
-        if missing := [name for name in _OUTPUTS if name not in self.outputs]:
+        missing = [name for name in _OUTPUTS if name not in self.outputs]
+        if missing:
             raise NotFound(
                 f"The stack {stack} ({self.stack_status}) has no output {missing[0]}. "
                 "Let `sam deploy` finish, or name runcap's stack with --stack."
             )
-        tables = {"SETTINGS_TABLE": "SettingsTable", "LEDGER_TABLE": "LedgerTable"}
-        super().__init__({variable: self.outputs[output] for variable, output in tables.items()})
+        # Not validated: the commands use only the tables, so the functions' other variables are missing.
+        tables = {
+            "settings_table": self.outputs["SettingsTable"],
+            "ledger_table": self.outputs["LedgerTable"],
+        }
+        super().__init__(Environment.model_construct(None, **tables))
 
     def aws(self, service: str) -> Any:
+        """A client with the user's own credentials, in the stack's region."""
         return self._session.create_client(service, self._region, config=_PATIENCE)
 
     def _describe(self, stack: str) -> Any:
@@ -59,6 +67,7 @@ class Deployment(Services):
             raise NotFound(f"This AWS account has no stack named {stack} in {region}.") from None
 
     def stored_secrets(self) -> Secrets:
+        """What the stack's secret holds now."""
         manager = self.aws("secretsmanager")
         try:
             return read_secrets(manager, self.outputs["SecretId"])
@@ -66,6 +75,7 @@ class Deployment(Services):
             return Secrets()  # it has no value yet, or none that the functions could read
 
     def store_secrets(self, secrets: Secrets) -> None:
+        """Replace the stack's secret."""
         self.aws("secretsmanager").put_secret_value(
             SecretId=self.outputs["SecretId"], SecretString=secrets.model_dump_json()
         )

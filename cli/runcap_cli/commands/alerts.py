@@ -2,7 +2,7 @@
 
 import typer
 
-from runcap_cli.commands import api
+from runcap_cli.commands.connection import api
 from runcap_cli.commands.terminal import AsJson, say, say_json
 
 app = typer.Typer(help="Check that alerts arrive.", no_args_is_help=True)
@@ -13,7 +13,7 @@ _CHANNELS = {"sns": "The SNS topic, which sends email to confirmed addresses,", 
 @app.command()
 def test(as_json: AsJson = False) -> None:
     """Send a test alert to each channel, and exit 1 if one did not take it."""
-    taken = api.send("POST", "/alerts/test")
+    taken = api().send_test_alert()
     if as_json:
         say_json(taken)
     else:

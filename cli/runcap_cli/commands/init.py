@@ -1,16 +1,21 @@
 """`runcap init`: writes a first runcap.yaml from four answers."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runcap.errors import Conflict, Invalid
-from runcap_cli.commands import api
 from runcap_cli.commands.apply import DEFAULT_FILE
+from runcap_cli.commands.connection import api
 from runcap_cli.commands.terminal import AsJson, clean, dollars, say, say_json, say_table, warn
+
+if TYPE_CHECKING:
+    from runcap.web.views.workflows import WorkflowView
 
 NONE = "none"
 
@@ -30,7 +35,7 @@ def init(
 
     if file.exists():
         raise Conflict(f"{file} exists already. Edit it, or name another file.")
-    workflows = api.get("/workflows")
+    workflows = api().workflows()
     if not as_json:
         _say_workflows(workflows)
     limit = _answer(max_cost, "Cost limit for each run, in dollars", "5", _amount)
@@ -49,13 +54,13 @@ def init(
         say(f"Wrote {file}. `runcap apply{'' if file == DEFAULT_FILE else f' {file}'}` stores it.")
 
 
-def _say_workflows(workflows: list[dict[str, Any]]) -> None:
+def _say_workflows(workflows: list[WorkflowView]) -> None:
     rows = [
         [
-            each["name"],
-            each["id"],
-            "yes" if each["active"] else "no",
-            None if each["worst_cost"] is None else dollars(each["worst_cost"]),
+            each.name,
+            each.id,
+            "yes" if each.active else "no",
+            None if each.worst_cost is None else dollars(each.worst_cost),
         ]
         for each in workflows
     ]
@@ -104,7 +109,7 @@ def _settings(limit: str | None, budget: str | None, address: str | None, observ
     return lines
 
 
-def _entries(workflows: list[dict[str, Any]]) -> list[str]:
+def _entries(workflows: list[WorkflowView]) -> list[str]:
     """As comments, since even an empty entry for a parent would override its children's."""
     lines = [
         "",
@@ -112,7 +117,7 @@ def _entries(workflows: list[dict[str, Any]]) -> list[str]:
         "workflows:",
     ]
     for each in workflows:
-        webhook = f"webhook: {json.dumps(each['webhook'])}" if each["webhook"] else ""
-        waits = " (it has a Wait or approval node, whose time counts)" if each["waits"] else ""
-        lines.append(clean(f"  # {each['id']}: {{{webhook}}}  # {each['name']}{waits}"))
+        webhook = f"webhook: {json.dumps(each.webhook)}" if each.webhook else ""
+        waits = " (it has a Wait or approval node, whose time counts)" if each.waits else ""
+        lines.append(clean(f"  # {each.id}: {{{webhook}}}  # {each.name}{waits}"))
     return lines

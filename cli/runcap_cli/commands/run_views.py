@@ -1,9 +1,11 @@
 """Runs, steps and events, as the terminal shows them."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.console import Group
 from rich.table import Table
@@ -11,7 +13,8 @@ from rich.text import Text
 
 from runcap_cli.commands.terminal import dollars, duration, local_time, styled, table
 
-Run = dict[str, Any]
+if TYPE_CHECKING:
+    from runcap.web.views.runs import EventView, RunView, StepView
 
 _COLORS = {
     "running": "green",
@@ -22,78 +25,86 @@ _COLORS = {
 }
 
 
-def state(run: Run) -> Text:
-    reason = f" ({run['stop_reason']})" if run["stop_reason"] else ""
-    return styled(run["state"] + reason, _COLORS.get(run["state"], ""))
+def state(run: RunView) -> Text:
+    """Its state in colour, with the reason for any stop."""
+    reason = f" ({run.stop_reason})" if run.stop_reason else ""
+    return styled(run.state + reason, _COLORS.get(run.state, ""))
 
 
-def cost(run: Run) -> str:
-    if run["cost_consumed"] is None:
+def cost(run: RunView) -> str:
+    """Its cost against its limit, with any doubt about it."""
+    if run.cost_consumed is None:
         return "not metered"
-    at_least, about = "at least " * (run["cost_basis"] == "at_least"), "~" * run["estimated"]
-    limit = "" if run["max_cost"] is None else f" / {dollars(run['max_cost'])}"
-    return f"{at_least}{about}{dollars(run['cost_consumed'])}{limit}"
+    at_least, about = "at least " * (run.cost_basis == "at_least"), "~" * run.estimated
+    limit = "" if run.max_cost is None else f" / {dollars(run.max_cost)}"
+    return f"{at_least}{about}{dollars(run.cost_consumed)}{limit}"
 
 
-def elapsed(run: Run) -> str:
-    limit = "" if run["max_time"] is None else f" / {duration(run['max_time'])}"
-    return duration(run["time_consumed"]) + limit
+def elapsed(run: RunView) -> str:
+    """Its time against its limit."""
+    limit = "" if run.max_time is None else f" / {duration(run.max_time)}"
+    return duration(run.time_consumed) + limit
 
 
-def line(run: Run) -> Text:
-    waiting = f"  Waiting for: {run['waiting_for']}" if run["waiting_for"] else ""
-    return Text.assemble(f"{run['id']}  ", state(run), styled(f"  {cost(run)}  {elapsed(run)}{waiting}"))
+def line(run: RunView) -> Text:
+    """The run on one line."""
+    waiting = f"  Waiting for: {run.waiting_for}" if run.waiting_for else ""
+    return Text.assemble(f"{run.id}  ", state(run), styled(f"  {cost(run)}  {elapsed(run)}{waiting}"))
 
 
-def listing(runs: list[Run]) -> Group:
+def listing(runs: list[RunView]) -> Group:
     """What a run waits for is a sentence, so it goes below the table, unless it is only its turn."""
-    rows = ([run["id"], run["workflow_id"], state(run), cost(run), elapsed(run), _age(run)] for run in runs)
+    rows = ([run.id, run.workflow_id, state(run), cost(run), elapsed(run), _age(run)] for run in runs)
     waits = [
-        styled(f"{run['id']} is waiting for: {run['waiting_for']}", "dim")
+        styled(f"{run.id} is waiting for: {run.waiting_for}", "dim")
         for run in runs
-        if run["waiting_for"] and (run["state"] != "queued" or len(runs) == 1)
+        if run.waiting_for and (run.state != "queued" or len(runs) == 1)
     ]
     return Group(table(["=Run", "Workflow", "State", "Cost", "Time", ">Age"], rows), *waits)
 
 
-def _age(run: Run) -> str:
-    seconds = max(0, int(time.time() - datetime.fromisoformat(run["created_at"]).timestamp()))
+def _age(run: RunView) -> str:
+    seconds = max(0, int(time.time() - datetime.fromisoformat(run.created_at).timestamp()))
     units = {"d": 86_400, "h": 3600, "m": 60}
     return next(
         (f"{seconds // size}{unit}" for unit, size in units.items() if seconds >= size), f"{seconds}s"
     )
 
 
-def details(run: Run) -> Table:
+def details(run: RunView) -> Table:
+    """Everything about one run, a field to a row."""
     fields = {
-        "Run": run["id"],
-        "Workflow": run["workflow_id"] or "not identified yet",
-        "Client": run["client"],
+        "Run": run.id,
+        "Workflow": run.workflow_id or "not identified yet",
+        "Client": run.client,
         "State": state(run),
-        "Waiting for": run["waiting_for"],
+        "Waiting for": run.waiting_for,
         "Cost": cost(run),
-        "Overshoot": run["overshoot"] and dollars(run["overshoot"]),
+        "Overshoot": run.overshoot and dollars(run.overshoot),
         "Time": elapsed(run),
-        "Breach": run["breach"],
-        "Mode": run["mode"] == "observe" and "observe",
-        "Would stop for": run["would_stop"],
-        "Stop": run["stop_note"] and f"{run['stop_requested_by']}: {run['stop_note']}",
-        "Cause": run["cause"],
-        "Caveat": run["caveat"],
-        "Executions": ", ".join(f"{each['id']} ({each['status']})" for each in run["executions"]),
-        "Began": local_time(run["created_at"]),
-        "Ended": run["ended_at"] and local_time(run["ended_at"]),
+        "Breach": run.breach,
+        "Mode": run.mode == "observe" and "observe",
+        "Would stop for": run.would_stop,
+        "Stop": run.stop_note and f"{run.stop_requested_by}: {run.stop_note}",
+        "Cause": run.cause,
+        "Caveat": run.caveat,
+        "Executions": ", ".join(f"{each.id} ({each.status})" for each in run.executions),
+        "Began": local_time(run.created_at),
+        "Ended": run.ended_at and local_time(run.ended_at),
     }
     return table(["=", ""], ([styled(name, "dim"), value] for name, value in fields.items() if value))
 
 
-def steps(found: Iterable[dict[str, Any]]) -> Table:
-    def row(step: dict[str, Any]) -> list[object]:
-        item = step["priced_as"] or step["model"] or step["worker_slug"]
-        return [local_time(step["at"]), step["node_name"], item, dollars(step["cost"]), step["basis"]]
+def steps(found: Iterable[StepView]) -> Table:
+    """A table of steps."""
+
+    def row(step: StepView) -> list[object]:
+        item = step.priced_as or step.model or step.worker_slug
+        return [local_time(step.at), step.node_name, item, dollars(step.cost), step.basis]
 
     return table(["=At", "Node", "Model or service", ">Cost", "Basis"], map(row, found))
 
 
-def events(found: Iterable[dict[str, Any]]) -> Table:
-    return table(["=At", "Who", "What"], ([local_time(e["at"]), e["actor"], e["text"]] for e in found))
+def events(found: Iterable[EventView]) -> Table:
+    """A table of the audit trail."""
+    return table(["=At", "Who", "What"], ([local_time(e.at), e.actor, e.text] for e in found))

@@ -1,16 +1,21 @@
 """`runcap runs`: see, start and stop runs."""
 
+from __future__ import annotations
+
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from runcap.errors import Invalid, Unavailable
-from runcap_cli.commands import api, run_views, watching
-from runcap_cli.commands.run_views import Run
+from runcap_cli.commands import run_views, watching
+from runcap_cli.commands.connection import api
 from runcap_cli.commands.terminal import AsJson, Workflow, console, say, say_json, styled, warn
+
+if TYPE_CHECKING:
+    from runcap.web.views.runs import RunView
 
 app = typer.Typer(help="See, start and stop runs.", no_args_is_help=True)
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
@@ -26,7 +31,7 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    runs = api.pages("/runs", limit, state=state, workflow=workflow, execution=execution)
+    runs = api().runs(limit, state=state, workflow=workflow, execution=execution)
     if as_json:
         say_json(runs)
     else:
@@ -40,15 +45,15 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's tally, its steps and its audit trail."""
-    run = api.get(_path(run_id))
-    charges = api.pages(f"{_path(run_id)}/steps", steps)
-    events = api.pages(f"{_path(run_id)}/events", sys.maxsize)
+    run = api().run(run_id)
+    charges = api().steps(run_id, steps)
+    events = api().events(run_id)
     if as_json:
         say_json({"run": run, "steps": charges, "events": events})
         return
     console().print(run_views.details(run))
     if charges:
-        say("", styled(f"Steps ({len(charges)} of {run['steps']})", "bold"))
+        say("", styled(f"Steps ({len(charges)} of {run.steps})", "bold"))
         console().print(run_views.steps(charges))
     say("", styled("Audit trail", "bold"))
     console().print(run_views.events(events))
@@ -60,7 +65,7 @@ def watch(run_id: AnyRunId = None, as_json: AsJson = False) -> None:
     if run_id is None:
         watching.follow_live(as_json)
     else:
-        _expect_completion(watching.follow(_path(run_id), as_json))
+        _expect_completion(watching.follow(run_id, as_json))
 
 
 @app.command()
@@ -72,10 +77,9 @@ def start(
     as_json: AsJson = False,
 ) -> None:
     """Launch a run."""
-    path = f"/workflows/{api.segment(workflow)}/runs"
-    run = api.send("POST", path, input=_read_input(given), idempotency_key=idempotency_key)
+    run = api().launch(workflow, input=_read_input(given), idempotency_key=idempotency_key)
     if wait:
-        _expect_completion(watching.follow(_path(run["id"]), as_json))
+        _expect_completion(watching.follow(run.id, as_json))
     else:
         _say_run(run, as_json)
 
@@ -96,9 +100,9 @@ def terminate(
     if workflow is not None and run_id is None and not wait:
         _terminate_all(workflow, as_json, reason=reason, force=force, include_waiting=include_waiting)
     elif run_id is not None and workflow is None and not include_waiting:
-        run = api.send("POST", f"{_path(run_id)}/terminate", reason=reason, force=force)
+        run = api().act_on_run(run_id, "terminate", reason=reason, force=force)
         if wait:
-            watching.follow(_path(run["id"]), as_json)
+            watching.follow(run.id, as_json)
         else:
             _say_run(run, as_json)
     else:
@@ -112,31 +116,24 @@ def attest(
     as_json: AsJson = False,
 ) -> None:
     """Close a run that n8n gives no answer about, on your word that it is not running."""
-    _say_run(api.send("POST", f"{_path(run_id)}/attest", note=note), as_json)
+    _say_run(api().act_on_run(run_id, "attest", note=note), as_json)
 
 
-def _path(run_id: str) -> str:
-    return f"/runs/{api.segment(run_id)}"
-
-
-def _say_run(run: Run, as_json: bool) -> None:
+def _say_run(run: RunView, as_json: bool) -> None:
     if as_json:
         say_json(run)
     else:
         say(run_views.line(run))
 
 
-def _expect_completion(run: Run) -> None:
-    if run["state"] != "completed":
+def _expect_completion(run: RunView) -> None:
+    if run.state != "completed":
         raise typer.Exit(1)
 
 
 def _read_input(given: str) -> Any:
     try:
-        text = (
-            sys.stdin.read() if given == "-" else Path(given[1:]).read_bytes() if given[:1] == "@" else given
-        )
-        value = json.loads(text)
+        value = json.loads(_input_text(given))
         json.dumps(value, allow_nan=False)  # Python reads NaN, which is not JSON
     except OSError as error:
         raise Invalid(f"{given[1:]}: {error.strerror}.") from None
@@ -145,19 +142,25 @@ def _read_input(given: str) -> Any:
     return value
 
 
+def _input_text(given: str) -> str | bytes:
+    if given.startswith("@"):
+        return Path(given[1:]).read_bytes()
+    return sys.stdin.read() if given == "-" else given
+
+
 def _terminate_all(workflow: str, as_json: bool, **options: Any) -> None:
     asked: list[str] = []
     while True:  # one request takes only so many
-        done = api.send("POST", f"/workflows/{api.segment(workflow)}/terminate", **options)
-        fresh = [run_id for run_id in done["runs"] if run_id not in asked]
+        done = api().terminate_all(workflow, **options)
+        fresh = [run_id for run_id in done.runs if run_id not in asked]
         asked += fresh
-        if not done["remaining"] or not fresh:
+        if not done.remaining or not fresh:
             break
     if as_json:
-        say_json({**done, "runs": asked})
+        say_json({**dict(done), "runs": asked})
     else:
         say(f"Runs asked to stop: {len(asked)}.", *asked)
-    if done["left_waiting"]:
-        warn(f"Left out as waiting: {done['left_waiting']}. --include-waiting stops them too.")
-    if done["remaining"]:
-        raise Unavailable(f"Runs not asked yet: {done['remaining']}. Run this again.")
+    if done.left_waiting:
+        warn(f"Left out as waiting: {done.left_waiting}. --include-waiting stops them too.")
+    if done.remaining:
+        raise Unavailable(f"Runs not asked yet: {done.remaining}. Run this again.")

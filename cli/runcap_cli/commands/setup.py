@@ -83,8 +83,13 @@ def _make_keys(app: "Services") -> dict[str, str]:
 
 
 def _gate_base_urls(gate_url: str) -> list[str]:
-    paths = {"OpenAI": "openai/v1", "Anthropic": "anthropic", "Gemini": "google"}
-    return [f"  {name:<10} {gate_url}/{{{{ $execution.id }}}}/{path}" for name, path in paths.items()]
+    from runcap.domain.provider_apis import BUILT_IN_PROVIDERS
+
+    return [
+        f"  {provider.name:<10} {provider.n8n_base_url(gate_url)}"
+        f"  ({provider.api.credential.title} > {provider.api.credential.url_field})"
+        for provider in BUILT_IN_PROVIDERS.values()
+    ]
 
 
 def _instruct(values: dict[str, str | None]) -> None:

@@ -1,14 +1,16 @@
 """`runcap report`, `budgets`, `pause` and `resume`."""
 
+from __future__ import annotations
+
 import csv
 import io
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runcap.errors import Invalid
-from runcap_cli.commands import api
+from runcap_cli.commands.connection import api
 from runcap_cli.commands.terminal import (
     AsJson,
     Client,
@@ -21,6 +23,9 @@ from runcap_cli.commands.terminal import (
     say_table,
     styled,
 )
+
+if TYPE_CHECKING:
+    from runcap.web.views.spend import BudgetView, PauseView, ReportView, SpendView
 
 
 def report(
@@ -38,46 +43,45 @@ def report(
     if as_csv and as_json:
         raise Invalid("Choose one of --csv and --json.")
     query = {"by": by, "from": first, "to": last, "workflow": workflow, "client": client}
-    reply = api.request("GET", "/reports", {**query, "format": "csv" if as_csv else "json"})
     if as_csv:
-        rows = csv.reader(io.StringIO(reply.text, newline=""))
+        rows = csv.reader(io.StringIO(api().report_as_csv(**query), newline=""))
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(clean, row) for row in rows)
     elif as_json:
-        say_json(reply.json())
+        say_json(api().report(**query))
     else:
-        _say_report(reply.json())
+        _say_report(api().report(**query))
 
 
-def _say_report(found: dict[str, Any]) -> None:
-    def figures(spend: dict[str, Any]) -> list[object]:
-        estimated = dollars(spend["estimated_cost"]) if spend["estimated_cost"] else None
-        return [dollars(spend["cost"]), estimated, spend["steps"], spend["unpriced_steps"] or None]
+def _say_report(found: ReportView) -> None:
+    def figures(spend: SpendView) -> list[object]:
+        estimated = dollars(spend.estimated_cost) if spend.estimated_cost else None
+        return [dollars(spend.cost), estimated, spend.steps, spend.unpriced_steps or None]
 
-    by = found["by"]
-    rows = [[*(row[name] or "(none)" for name in by), *figures(row)] for row in found["data"]]
+    by = found.by
+    rows = [[*(getattr(row, name) or "(none)" for name in by), *figures(row)] for row in found.data]
     if rows:
-        total = ["Total", *[None] * (len(by) - 1), *figures(found["total"])]
+        total = ["Total", *[None] * (len(by) - 1), *figures(found.total)]
         rows.append([styled(cell, "bold") for cell in total])
-    say(styled(f"{found['first_day']} to {found['last_day']}, {found['time_zone']}", "dim"))
+    say(styled(f"{found.first_day} to {found.last_day}, {found.time_zone}", "dim"))
     headers = [*map(str.capitalize, by), ">Cost", ">Of which estimated", ">Steps", ">Unpriced"]
     say_table(headers, rows, "Nothing was spent.")
 
 
 def budgets(as_json: AsJson = False) -> None:
     """Show where each budget stands in its period."""
-    found = api.get("/budgets")
+    found = api().budgets()
     if as_json:
         say_json(found)
         return
     rows = [
         [
             _target(budget),
-            budget["period"],
-            dollars(budget["cost_consumed"]),
-            dollars(budget["max_cost"]),
-            styled("spent", "red") if budget["spent"] else "open",
-            budget["mode"],
-            local_time(budget["ends_at"]),
+            budget.period,
+            dollars(budget.cost_consumed),
+            dollars(budget.max_cost),
+            styled("spent", "red") if budget.spent else "open",
+            budget.mode,
+            local_time(budget.ends_at),
         ]
         for budget in found
     ]
@@ -85,8 +89,10 @@ def budgets(as_json: AsJson = False) -> None:
     say_table(headers, rows, "No budgets. Add them under `budgets` in runcap.yaml.")
 
 
-def _target(item: dict[str, Any]) -> str:
-    return next((f"{kind} {item[kind]}" for kind in ("workflow", "client") if item[kind]), "everything")
+def _target(item: BudgetView | PauseView) -> str:
+    if item.workflow:
+        return f"workflow {item.workflow}"
+    return f"client {item.client}" if item.client else "everything"
 
 
 def pause(
@@ -96,17 +102,17 @@ def pause(
     as_json: AsJson = False,
 ) -> None:
     """Refuse all spending, or one workflow's or client's. A run stops when it next spends."""
-    _say_pauses(api.send("POST", "/pause", workflow=workflow, client=client, reason=reason), as_json)
+    _say_pauses(api().pause(workflow=workflow, client=client, reason=reason), as_json)
 
 
 def resume(workflow: Workflow = None, client: Client = None, as_json: AsJson = False) -> None:
     """Lift the pause that was set with the same options."""
-    _say_pauses(api.send("POST", "/resume", workflow=workflow, client=client), as_json)
+    _say_pauses(api().resume(workflow=workflow, client=client), as_json)
 
 
-def _say_pauses(pauses: list[dict[str, Any]], as_json: bool) -> None:
+def _say_pauses(pauses: list[PauseView], as_json: bool) -> None:
     if as_json:
         say_json(pauses)
     else:
-        rows = [[_target(each), local_time(each["since"]), each["text"]] for each in pauses]
+        rows = [[_target(each), each.since and local_time(each.since), each.text] for each in pauses]
         say_table(["Paused", "=Since", "Why"], rows, "Nothing is paused.")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from runcap.domain.findings import Finding
 from runcap.errors import NotFound, RuncapError
-from runcap.usecases.diagnosing import Finding
+from runcap.web.views.doctor import StackView
 from runcap_cli.commands.account import Deployment, translated
 
 CHECKS = ("stack", "concurrency", "gate")
@@ -11,18 +12,19 @@ UNRESERVED_MINIMUM = 100  # what Lambda keeps back, so a quota no higher leaves 
 _SOUND = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "IMPORT_COMPLETE")
 
 
-def check(stack: dict[str, str] | None) -> list[Finding]:
+def check(stack: StackView | None) -> list[Finding]:
+    """A finding for each of `CHECKS`, also for those that the credentials do not allow."""
     if stack is None:
         return [Finding(name, "not_checked", "This runcap is not on AWS.") for name in CHECKS]
     findings: list[Finding] = []
     try:
         with translated():
             # One by one, so that credentials which can read only the stack still check it.
-            for finding in _findings(stack["name"], stack["region"], stack["gate_url"]):
+            for finding in _findings(stack.name, stack.region, stack.gate_url):
                 findings.append(finding)
     except RuncapError as error:
-        mend = "Run this with credentials for the stack's AWS account."
-        findings += [Finding(name, "not_checked", str(error), mend) for name in CHECKS[len(findings) :]]
+        fix = "Run this with credentials for the stack's AWS account."
+        findings += [Finding(name, "not_checked", str(error), fix) for name in CHECKS[len(findings) :]]
     return findings
 
 
@@ -42,8 +44,8 @@ def _stack(name: str, status: str) -> Finding:
         return Finding("stack", "ok", text)
     if status.endswith("_IN_PROGRESS"):
         return Finding("stack", "warning", text, "Let it finish, and run this again.")
-    mend = "Its events in CloudFormation have the cause. Mend that, and run `sam deploy` again."
-    return Finding("stack", "failed" if status.endswith("_FAILED") else "warning", text, mend)
+    fix = "Its events in CloudFormation have the cause. Fix that, and run `sam deploy` again."
+    return Finding("stack", "failed" if status.endswith("_FAILED") else "warning", text, fix)
 
 
 def _concurrency(quota: int, unreserved: int) -> Finding:

@@ -22,28 +22,34 @@ _PIPE_WIDTH = 10_000  # a row in a pipe is never wrapped
 
 
 def clean(text: str) -> str:
+    """The text without anything that a terminal would act on."""
     return _UNPRINTABLE.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
 
 
 def styled(value: object, style: str = "") -> Text:
+    """Any value as clean text in a style."""
     return value if isinstance(value, Text) else Text("" if value is None else clean(str(value)), style)
 
 
 def console() -> Console:
+    """Standard output, with no markup."""
     return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 
 
 def say(*lines: object) -> None:
+    """Print each line."""
     for line in lines:
         console().print(styled(line), soft_wrap=True)
 
 
 def warn(message: str) -> None:
+    """Print to standard error."""
     print("\n".join(map(clean, message.split("\n"))), file=sys.stderr)
 
 
 def say_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    """Print the value, with each reply of the API in it as the server sent it."""
+    print(json.dumps(value, indent=2, default=lambda view: view.model_dump(mode="json", exclude_unset=True)))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -65,6 +71,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def say_table(headers: Sequence[str], rows: Sequence[Sequence[object]], empty: str = "") -> None:
+    """Print a table, or `empty` when it has no rows."""
     console().print(table(headers, rows) if rows else styled(empty))
 
 
@@ -76,6 +83,7 @@ def dollars(amount: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Seconds, as a table shows them."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
     hours, rest = divmod(int(seconds), 3600)
@@ -83,8 +91,10 @@ def duration(seconds: float) -> str:
 
 
 def local_time(moment: str) -> str:
+    """One of the API's times, in this machine's zone."""
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def interactive() -> bool:
+    """Whether there is someone to ask."""
     return sys.stdin.isatty()

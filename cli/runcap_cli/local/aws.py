@@ -33,6 +33,7 @@ _lock = RLock()
 
 @contextmanager
 def emulated() -> Iterator[None]:
+    """While this lasts, every AWS call in the process goes to moto."""
     process, transact = BotocoreStubber.process_request, DynamoDBBackend.transact_write_items
 
     def process_alone(stubber: BotocoreStubber, request: Any) -> Any:
@@ -92,6 +93,7 @@ def create_tables(dynamodb: Any, prefix: str = "") -> dict[str, str]:
 
 
 def create_resources(secret: str) -> dict[str, str]:
+    """The template's tables, queues, topic and secret."""
     made = create_tables(clients.client("dynamodb"))
     sqs = clients.client("sqs")
     for name, queue in template.resources("AWS::SQS::Queue"):

@@ -10,6 +10,7 @@ _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/java
 
 
 def to_event(request: Request, route_key: str = "$default") -> dict[str, Any]:
+    """The request as a function receives it."""
     headers = dict(request.headers)
     event: dict[str, Any] = {
         "version": "2.0",
@@ -36,6 +37,7 @@ def to_event(request: Request, route_key: str = "$default") -> dict[str, Any]:
 
 
 def to_response(reply: dict[str, Any]) -> Response:
+    """A function's reply as its caller receives it."""
     body = reply.get("body") or ""
     headers = [*reply.get("headers", {}).items(), *(("set-cookie", c) for c in reply.get("cookies", ()))]
     return Response(

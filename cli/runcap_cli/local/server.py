@@ -10,6 +10,8 @@ MAX_BODY_BYTES = 6 * 1024 * 1024  # Lambda's limit
 
 
 class Request(NamedTuple):
+    """An HTTP request, read whole."""
+
     method: str
     path: str
     query: str
@@ -18,12 +20,16 @@ class Request(NamedTuple):
 
 
 class Response(NamedTuple):
+    """An HTTP reply, sent whole."""
+
     status: int
     headers: list[tuple[str, str]]
     body: bytes
 
 
 class Server(ThreadingHTTPServer):
+    """Serves `respond` from the moment it is made. A context manager."""
+
     request_queue_size = 512
     block_on_close = False
 
@@ -35,6 +41,7 @@ class Server(ThreadingHTTPServer):
         Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self) -> None:
+        """Stop serving, on open connections too."""
         self.closed = True
         self.shutdown()
         self.server_close()

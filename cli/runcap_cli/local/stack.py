@@ -16,7 +16,7 @@ from runcap.aws.secrets import Secrets
 from runcap.domain.config import Config
 from runcap.services import services
 from runcap.telemetry import logger
-from runcap.usecases import access, configuring
+from runcap.usecases import access, configuration
 from runcap_cli.local import aws, gateway, streams, template
 from runcap_cli.local.server import Request, Response, Server
 from runcap_cli.local.template import Trigger
@@ -44,7 +44,10 @@ class LocalStack:
             stack.enter_context(patch.dict(os.environ, self._environment()))
             services.cache_clear()
             self.app = services()
-            configuring.apply(self.app, self._config, revision=None, on_edit="overwrite", dry_run=False)
+            applied = configuration.apply(
+                self.app, self._config, revision=None, on_edit="overwrite", dry_run=False
+            )
+            self.warnings = applied.warnings
             self.machine_key = access.create_key(self.app, "machine", "machine")[1]
             self.operator_key = access.create_key(self.app, "operator", "operator")[1]
             self.gate_url = f"{self.url}{GATE_PREFIX}/{access.create_key(self.app, 'gate', 'gate')[1]}"
@@ -63,6 +66,7 @@ class LocalStack:
         return resolved | {"POWERTOOLS_METRICS_DISABLED": "true"}
 
     def invoke(self, function: str, event: Any) -> Any:
+        """Call a function's handler, by its folder."""
         with self._loading:
             if function not in self._handlers:
                 path = template.APP_ROOT / function / "handler.py"

@@ -10,6 +10,7 @@ _parsed = cache(json.loads)
 
 
 def wanted(trigger: Trigger, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The stream records that pass the trigger's filters."""
     patterns = [_parsed(each["Pattern"]) for each in trigger.properties["FilterCriteria"]["Filters"]]
     return [record for record in records if any(_matches(pattern, record) for pattern in patterns)]
 

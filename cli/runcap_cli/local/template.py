@@ -21,6 +21,8 @@ _Loader.add_multi_constructor("!", lambda _, tag, node: node.value if isinstance
 
 
 class Trigger(NamedTuple):
+    """An event that invokes a function."""
+
     function: str  # its folder
     name: str
     properties: dict[str, Any]
@@ -28,11 +30,13 @@ class Trigger(NamedTuple):
 
 @cache
 def template() -> dict[str, Any]:
+    """The whole template."""
     loaded: dict[str, Any] = yaml.load((APP_ROOT / "template.yaml").read_bytes(), _Loader)
     return loaded
 
 
 def resources(kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and properties of each resource of this type."""
     for name, resource in template()["Resources"].items():
         if resource["Type"] == kind:
             yield name, resource.get("Properties", {})
@@ -56,6 +60,7 @@ def environment() -> dict[str, str]:
 
 
 def route_key(trigger: Trigger) -> str:
+    """The trigger's route, as API Gateway names it."""
     properties = trigger.properties
     return f"{properties['Method']} {properties['Path']}" if "Path" in properties else "$default"
 
@@ -71,4 +76,5 @@ def _routes() -> list[tuple[re.Pattern[str], Trigger]]:
 
 
 def route(method: str, path: str) -> Trigger:
+    """The trigger that API Gateway would choose."""
     return next(trigger for pattern, trigger in _routes() if pattern.fullmatch(f"{method} {path}"))

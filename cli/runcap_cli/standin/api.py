@@ -15,6 +15,7 @@ MAX_PAGE = 250
 
 
 def reply(status: int, body: Any) -> Response:
+    """A JSON reply."""
     return Response(status, [("content-type", "application/json")], json.dumps(body).encode())
 
 
@@ -23,12 +24,15 @@ STARTING = Response(200, [("content-type", "text/html")], b"n8n is starting up. 
 
 
 class Api:
+    """Answers HTTP requests as n8n does, from the engine's state."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         # Tests set this to answer some requests in the API's place.
         self.fault: Callable[[Request], Response | None] = lambda request: None
 
     def __call__(self, request: Request) -> Response:
+        """Answer one request."""
         if faulty := self.fault(request):
             return faulty
         if not self.engine.up:

@@ -16,7 +16,7 @@ Node = Callable[["Execution"], object]
 
 
 class NodeFailed(Exception):
-    pass
+    """A node's error, which ends its execution as `error`."""
 
 
 class _Killed(Exception):
@@ -27,17 +27,22 @@ class World:
     """Time and threads. The simulator has its own."""
 
     def now(self) -> int:
+        """Milliseconds since 1970."""
         return time.time_ns() // 1_000_000
 
     def sleep(self, span: int) -> None:
+        """Wait for `span` milliseconds."""
         time.sleep(span / 1000)
 
     def spawn(self, work: Callable[[], object]) -> None:
+        """Do the work beside whatever else is going on."""
         Thread(target=work, daemon=True).start()
 
 
 @dataclass
 class Workflow:
+    """Its nodes run one after another."""
+
     id: str
     nodes: Sequence[Node]
     name: str = ""
@@ -49,6 +54,8 @@ class Workflow:
 
 @dataclass(eq=False)
 class Execution:
+    """n8n's row for one execution, and what is really happening in it."""
+
     engine: "Engine"
     id: str
     workflow: Workflow
@@ -81,6 +88,7 @@ class Execution:
         self.check_alive()
 
     def check_alive(self) -> None:
+        """Unwind the execution if its process has been killed."""
         if self.killed:
             raise _Killed
 
@@ -99,6 +107,8 @@ class Execution:
 
 
 class Engine:
+    """n8n's database and its runner."""
+
     def __init__(self, world: World | None = None, concurrency: int | None = None) -> None:
         self.world, self.concurrency = world or World(), concurrency
         self.workflows: dict[str, Workflow] = {}
@@ -111,10 +121,12 @@ class Engine:
         self._last_id = 0
 
     def add(self, workflow_id: str, *nodes: Node, **options: Any) -> Workflow:
+        """Publish a workflow."""
         self.workflows[workflow_id] = Workflow(workflow_id, nodes, **options)
         return self.workflows[workflow_id]
 
     def start(self, workflow_id: str, body: Any = None, mode: str = "webhook", **fields: Any) -> Execution:
+        """Create an execution, which runs when there is room."""
         self._last_id = number = self._last_id + 1
         workflow = self.workflows[workflow_id]
         execution = Execution(self, str(number), workflow, mode, body, self.world.now(), **fields)
@@ -124,9 +136,11 @@ class Engine:
         return execution
 
     def retry(self, failed: Execution) -> Execution:
+        """Start again from the node that failed."""
         return self.start(failed.workflow.id, failed.body, "retry", retry_of=failed, position=failed.position)
 
     def stop(self, execution: Execution) -> None:
+        """Write `canceled`, and let the node in progress run on."""
         lost = self.lose_stop() if execution.status == "new" and execution.starting else None
         execution.status, execution.stopped_at = lost or "canceled", self.world.now()
         execution.halted, execution.wakes_at = lost is None, None
@@ -142,6 +156,7 @@ class Engine:
                 execution.killed, execution.executing = True, False
 
     def restart(self) -> None:
+        """Come back after `kill`, and mark what was cut off as `crashed`."""
         self.up = True
         for execution in list(self.executions.values()):
             if execution.killed and execution.status in LIVE:
@@ -149,6 +164,7 @@ class Engine:
         self._dequeue()
 
     def reset_database(self) -> None:
+        """Lose every execution, and begin the ids again."""
         for execution in self.history:
             execution.killed, execution.executing = True, False
             execution.status = "crashed" if execution.status in LIVE else execution.status

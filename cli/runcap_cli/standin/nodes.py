@@ -33,15 +33,18 @@ def report(execution: Execution, **fields: Any) -> bool:
 
 
 def abort(execution: Execution) -> None:
+    """What a Circus node does on hearing `abort`."""
     call(execution, "terminate", reason="runcap said to abort")
     raise NodeFailed
 
 
 def init(execution: Execution) -> None:
+    """Circus Init."""
     report(execution, node_name="circus-init", worker_type="internal", worker_slug="system")
 
 
 def complete(execution: Execution) -> None:
+    """Circus Complete."""
     call(execution, "complete", result_payload={"done": True})
 
 
@@ -51,11 +54,14 @@ def terminate(execution: Execution) -> None:
 
 
 def fail_once(execution: Execution) -> None:
+    """Fails, except in a retry."""
     if execution.retry_of is None:
         raise NodeFailed
 
 
 def charge(service: str, *, obey: bool = True) -> Node:
+    """Logs one call of a paid service. With `obey`, it takes the abort flag."""
+
     def node(execution: Execution) -> None:
         if report(execution, node_name="Charge", worker_type="service", worker_slug=service) and obey:
             abort(execution)
@@ -69,6 +75,8 @@ def request(span: int) -> Node:
 
 
 def wait(span: int) -> Node:
+    """A Wait node."""
+
     def node(execution: Execution) -> None:
         execution.in_short_wait = span <= LONG_WAIT
         execution.wait(span)
@@ -78,6 +86,8 @@ def wait(span: int) -> Node:
 
 
 def sub_workflow(workflow_id: str, *, waits: bool = True) -> Node:
+    """An Execute Workflow node."""
+
     def node(execution: Execution) -> None:
         child = execution.engine.start(workflow_id, execution.body, "integrated", parent=execution)
         pause = 20

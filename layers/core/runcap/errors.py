@@ -2,31 +2,31 @@
 
 
 class RuncapError(Exception):
-    pass
+    """The base of them all."""
 
 
 class Invalid(RuncapError):
-    pass
+    """The input cannot be read, or breaks a rule."""
 
 
 class Unauthorized(RuncapError):
-    pass
+    """The key or session is missing or wrong."""
 
 
 class Forbidden(RuncapError):
-    pass
+    """The caller is known, and may not do this."""
 
 
 class NotFound(RuncapError):
-    pass
+    """There is no such thing."""
 
 
 class Conflict(RuncapError):
-    pass
+    """This cannot be done in the present state."""
 
 
 class TooLarge(RuncapError):
-    pass
+    """The input is past a stated bound."""
 
 
 class Refused(RuncapError):
@@ -39,6 +39,10 @@ class Busy(RuncapError):
 
 class Unavailable(RuncapError):
     """An AWS service failed, or a write kept losing to other writers."""
+
+
+class Unstorable(Unavailable):
+    """The database will never take this record, so trying again is of no use."""
 
 
 class N8nUnknown(RuncapError):

@@ -9,12 +9,14 @@ if TYPE_CHECKING:
 
 @cache
 def logger() -> "Logger":
+    """The process's logger."""
     from aws_lambda_powertools import Logger
 
     return Logger(service="runcap")
 
 
 def count(stack: str, **values: int) -> None:
+    """Send counts to CloudWatch, through the log."""
     from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
     metrics = EphemeralMetrics(namespace="runcap", service=stack)

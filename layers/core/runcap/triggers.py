@@ -10,42 +10,45 @@ from runcap.domain.steps import Step
 from runcap.services import Services
 from runcap.store.runs import parse_run
 from runcap.store.table import decode
-from runcap.usecases import alerting, reconciling, rolling_up, sweeping
+from runcap.usecases import alerts, reconciler, rollup, sweep
 
-Event = Mapping[str, Any]
+LambdaEvent = Mapping[str, Any]
 
 
-def reconcile(app: Services, event: Event) -> None:
+def reconcile(app: Services, event: LambdaEvent) -> None:
+    """Sweep on the schedule, or reconcile the run that a timer names."""
     if "Records" not in event:
         timers.hops.set(0)
-        sweep = sweeping.sweep(app)
+        report = sweep.sweep(app)
         # A metric is billed for the hours in which it has a value, so these two are sent only when not 0.
-        rare = {"UnconfirmedStops": sweep.unconfirmed_stops, "SweepFailures": sweep.failures}
-        telemetry.count(app.env["STACK_NAME"], Sweeps=1, **{name: n for name, n in rare.items() if n})
+        rare = {"UnconfirmedStops": report.unconfirmed_stops, "SweepFailures": report.failures}
+        telemetry.count(app.env.stack_name, Sweeps=1, **{name: n for name, n in rare.items() if n})
         return
     for record in event["Records"]:
         timer = json.loads(record["body"])
         timers.hops.set(timer["hops"])
         app.sleep(min(timer["due"] - app.now(), 2 * timers.LEAD))
-        reconciling.reconcile(app, timer["run"])
+        reconciler.reconcile(app, timer["run"])
 
 
-def roll_up(app: Services, event: Event) -> None:
+def roll_up(app: Services, event: LambdaEvent) -> None:
+    """Take in a batch of new steps and ended runs."""
     steps, ended = [], []
     for record in event["Records"]:
         item = decode(record["dynamodb"].get("NewImage", {}))
         try:
             if item.get("sk", "").startswith("STEP#"):
                 run_id, step = item["pk"].removeprefix("PARTS#"), Step.model_validate_json(item["doc"])
-                steps.append(rolling_up.Written(run_id, step, item["expires"]))
+                steps.append(rollup.StoredStep(run_id, step, item["expires"]))
             elif item.get("closed"):
                 ended.append(parse_run(item))
         except (ValueError, KeyError):
             # Failing would have Lambda retry it for a day, and hold up every budget behind it.
             telemetry.logger().error("A record cannot be read", pk=item["pk"], sk=item["sk"])
-    rolling_up.roll_up(app, steps, ended)
+    rollup.roll_up(app, steps, ended)
 
 
-def alert(app: Services, event: Event) -> None:
+def alert(app: Services, event: LambdaEvent) -> None:
+    """Deliver the alerts that are waiting."""
     keys = (decode(record["dynamodb"]["Keys"]) for record in event.get("Records", ()))
-    alerting.deliver(app, [(key["pk"], key["sk"]) for key in keys])
+    alerts.deliver(app, [(key["pk"], key["sk"]) for key in keys])

@@ -13,11 +13,13 @@ _session_lock = Lock()  # clients are thread-safe, and making one is not
 
 @cache
 def session() -> Any:
+    """The process's botocore session."""
     # botocore alone: boto3 adds only resources and S3 transfers, at a cost to every cold start.
     return botocore.session.get_session()
 
 
 def client(service: str) -> Any:
+    """A new client for the service."""
     config = Config(
         retries={"mode": "standard", "total_max_attempts": 4},
         connect_timeout=2,

@@ -4,7 +4,7 @@ import json
 from contextvars import ContextVar
 from typing import Any
 
-from runcap.domain.timing import Look
+from runcap.domain.timing import Timer
 from runcap.domain.units import MINUTE, SECOND
 
 MAX_DELAY = 15 * MINUTE
@@ -17,14 +17,17 @@ hops: ContextVar[int] = ContextVar("hops", default=0)
 
 
 class Timers:
+    """Timers, as delayed SQS messages."""
+
     def __init__(self, sqs: Any, queue_url: str) -> None:
         self._sqs, self._queue_url = sqs, queue_url
 
-    def set(self, run_id: str, look: Look, now: int) -> None:
-        wait = max(0, look.at - now)
+    def set(self, run_id: str, timer: Timer, now: int) -> None:
+        """Send a timer, unless it is too far off or ends too long a chain. The sweep sets those later."""
+        wait = max(0, timer.at - now)
         if wait <= MAX_DELAY and hops.get() < MAX_HOPS:
             self._sqs.send_message(
                 QueueUrl=self._queue_url,
-                MessageBody=json.dumps({"run": run_id, "due": look.at, "hops": hops.get() + 1}),
-                DelaySeconds=max(0, wait - LEAD) // SECOND if look.exact else wait // SECOND,
+                MessageBody=json.dumps({"run": run_id, "due": timer.at, "hops": hops.get() + 1}),
+                DelaySeconds=max(0, wait - LEAD) // SECOND if timer.exact else wait // SECOND,
             )

@@ -1,24 +1,25 @@
 """The configuration: `runcap.yaml`, once read."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from runcap.domain.money import DOLLAR
+from runcap.domain.provider_apis import APIS, BUILT_IN_PROVIDERS, Provider
 from runcap.domain.units import DAY, SECOND, Duration, Money
-
-Mode = Literal["enforce", "observe"]
-Api = Literal["openai", "anthropic", "google", "azure"]
-BUILT_IN_PROVIDERS: dict[str, tuple[str, Api]] = {
-    "openai": ("https://api.openai.com", "openai"),
-    "anthropic": ("https://api.anthropic.com", "anthropic"),
-    "google": ("https://generativelanguage.googleapis.com", "google"),
-    "xai": ("https://api.x.ai", "openai"),
-    "openrouter": ("https://openrouter.ai/api", "openai"),
-}
 
 
 def _like(pattern: str, expected: str) -> AfterValidator:
@@ -30,14 +31,42 @@ def _like(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _known_zone(name: str) -> str:
-    from zoneinfo import ZoneInfo  # not at the top: /logs loads this module
+def _spelt(meanings: dict[str, str]) -> BeforeValidator:
+    """Take a word in any case, or a plain synonym of it. Anything else is left for the error to quote."""
 
+    def read(value: object) -> object:
+        word = str(value).strip().lower()
+        return word if word in meanings.values() else meanings.get(word, value)
+
+    return BeforeValidator(read)
+
+
+def _none_as_null(value: object) -> object:
+    return None if str(value).strip().lower() in ("none", "null") else value
+
+
+def _id_from_address(value: object) -> object:
+    address = re.match(rf"\s*https?://\S*?/workflow/({WORKFLOW_ID})(?:[/?#]|\s*$)", str(value))
+    return address[1] if address else value
+
+
+def _known_zone(name: str) -> str:
+    import zoneinfo  # not at the top: /logs loads this module
+
+    with suppress(KeyError, ValueError, OSError):
+        return zoneinfo.ZoneInfo(name).key
+    # Listing every zone takes a while, so it is kept for a name that is not spelt exactly.
+    zones = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
     try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+        return zones[name.strip().lower().replace(" ", "_")]
+    except KeyError:
         raise ValueError(f"{name!r} is not a time zone, such as UTC or Europe/Berlin") from None
-    return name
+
+
+def _known_api(name: str) -> str:
+    if name.lower() not in APIS:
+        raise ValueError(f"{name!r} is not one of {', '.join(APIS)}")
+    return name.lower()
 
 
 def _a_day_or_more(span: int) -> int:
@@ -47,7 +76,14 @@ def _a_day_or_more(span: int) -> int:
 
 
 WORKFLOW_ID = r"[A-Za-z0-9_-]{1,64}"
-WorkflowId = Annotated[str, _like(WORKFLOW_ID, "an n8n workflow id (the last part of its address in n8n)")]
+WorkflowId = Annotated[
+    str,
+    BeforeValidator(_id_from_address),
+    _like(WORKFLOW_ID, "an n8n workflow id (the last part of its address in n8n)"),
+]
+Mode = Annotated[Literal["enforce", "observe"], _spelt({"enforced": "enforce", "observed": "observe"})]
+Period = Annotated[Literal["day", "month"], _spelt({"daily": "day", "monthly": "month"})]
+_NoneIsNoLimit = BeforeValidator(_none_as_null)
 Client = Annotated[str, _like(r"[^\x00-\x1f]{1,100}", "a name of 1 to 100 characters")]
 _WebhookPath = Annotated[str, _like(r"/?[\w-][\w./-]*", "a webhook's path, such as lead-research")]
 _ProviderName = Annotated[str, _like(r"[a-z0-9_-]{1,40}", "a name of lower-case letters, digits, - and _")]
@@ -55,11 +91,15 @@ _Url = Annotated[str, _like(r"https?://[^\s?#@/]+(/[^\s?#]*)?", "a base URL, suc
 
 
 class Section(BaseModel):
+    """The base of every part of the file."""
+
     # An unknown key is refused, so that a misspelt limit cannot pass for no limit.
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class Agent(Section):
+    """What a launch tells one Circus Agent."""
+
     provider: str
     model: str
     prompt: str = ""
@@ -70,12 +110,12 @@ class Agent(Section):
 class Entry(Section):
     """A workflow's settings. A field that it leaves out comes from `defaults`."""
 
-    max_cost: Money | None = None
-    max_time: Duration | None = None
+    max_cost: Annotated[Money | None, _NoneIsNoLimit] = None
+    max_time: Annotated[Duration | None, _NoneIsNoLimit] = None
     mode: Mode = "enforce"
     client: Client | None = None
     webhook: _WebhookPath | None = None
-    concurrency: Annotated[int, Field(ge=1, le=1000)] | None = None
+    concurrency: Annotated[Annotated[int, Field(ge=1, le=1000)] | None, _NoneIsNoLimit] = None
     agents: dict[str, Agent] = {}
     gate_agents: bool = True
     keep_payloads: bool = False
@@ -94,6 +134,8 @@ class ModelRate(Section):
 
 
 class ServiceRate(Section):
+    """The price of a paid service: by size, by the call, or both."""
+
     price: Money | None = None
     per: int = Field(1, gt=0)
     per_call: Money | None = None
@@ -106,14 +148,18 @@ class ServiceRate(Section):
 
 
 class Prices(Section):
+    """The operator's own rates, which come before the price list."""
+
     models: dict[str, ModelRate] = {}
     services: dict[str, ServiceRate] = {}
     fallback: ModelRate = ModelRate.model_construct(input=10 * DOLLAR, output=50 * DOLLAR)
 
 
-class Provider(Section):
+class ProviderEntry(Section):
+    """Where the gate sends a provider's calls."""
+
     url: _Url
-    api: Api | None = None
+    api: Annotated[str, AfterValidator(_known_api)] | None = None
 
 
 class Target(Section):
@@ -129,34 +175,51 @@ class Target(Section):
         return self
 
     def covers(self, workflow: str | None, client: str | None) -> bool:
+        """Whether this spender falls under it."""
         return self.workflow in (None, workflow) and self.client in (None, client)
 
     @property
+    def is_everything(self) -> bool:
+        """It names no workflow and no client."""
+        return not self.workflow and not self.client
+
+    @property
     def label(self) -> str:
+        """Its name, for a sentence."""
         if self.workflow:
             return f"workflow {self.workflow}"
         return f"client {self.client}" if self.client else "everything"
 
 
 class Budget(Target):
-    period: Literal["day", "month"]
+    """A cap on what a target spends in each period."""
+
+    period: Period
     max_cost: Money
     mode: Mode = "enforce"
 
 
 class Alerts(Section):
+    """Where alerts go."""
+
     email: Annotated[str, _like(r"[^@\s]+@[^@\s]+\.[^@\s]+", "an email address")] | None = None
 
 
 class Gate(Section):
-    on_outage: Literal["refuse", "forward"] = "refuse"
+    """What the gate does when its ledger is down."""
+
+    on_outage: Annotated[
+        Literal["refuse", "forward"], _spelt({"refused": "refuse", "forwarded": "forward"})
+    ] = "refuse"
 
 
 class Config(Section):
+    """The whole file."""
+
     defaults: Entry = Field(default_factory=Entry.model_construct)
     workflows: dict[WorkflowId, Entry] = {}
     prices: Prices = Field(default_factory=Prices.model_construct)
-    providers: dict[_ProviderName, Provider] = {}
+    providers: dict[_ProviderName, ProviderEntry] = {}
     budgets: list[Budget] = Field([], max_length=200)
     time_zone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     retention: Annotated[Duration, AfterValidator(_a_day_or_more)] = 30 * DAY
@@ -164,25 +227,44 @@ class Config(Section):
     gate: Gate = Field(default_factory=Gate.model_construct)
     system_context: dict[str, str] = {}
 
+    @field_validator("workflows", mode="before")
+    @classmethod
+    def _each_workflow_once(cls, entries: object) -> object:
+        if isinstance(entries, dict):
+            ids = Counter(map(_id_from_address, entries))
+            for workflow, count in ids.items():
+                if count > 1:
+                    raise ValueError(f"has {count} entries for the workflow {workflow}")
+        return entries
+
     @model_validator(mode="after")
-    def _references_hold(self) -> Self:
+    def _providers_are_known(self) -> Self:
         for name, provider in self.providers.items():
-            if provider.api is None and name not in (*BUILT_IN_PROVIDERS, "azure"):
+            if provider.api is None and name not in (*BUILT_IN_PROVIDERS, *APIS):
                 raise ValueError(f"providers.{name}: is not built in, so it needs `api: openai`")
         entries = {"defaults": self.defaults} | {f"workflows.{k}": v for k, v in self.workflows.items()}
         for place, entry in entries.items():
             for slug, agent in entry.agents.items():
-                if self.provider(agent.provider) is None:
+                if agent.provider not in self.all_providers:
                     raise ValueError(f"{place}.agents.{slug}.provider: {agent.provider!r} is not configured")
-        spellings = {client.casefold(): client for client in self.clients}
+        return self
+
+    @model_validator(mode="after")
+    def _clients_are_spelt_alike(self) -> Self:
+        clients = self.clients
+        spellings = {client.casefold(): client for client in clients}
         for position, budget in enumerate(self.budgets):
-            if budget.client and budget.client not in self.clients and budget.client.casefold() in spellings:
-                raise ValueError(
-                    f"budgets.{position}.client: is {spellings[budget.client.casefold()]!r} elsewhere"
-                )
-        if slipped := self.workflows.keys() & Entry.model_fields.keys():
+            elsewhere = spellings.get((budget.client or "").casefold())
+            if elsewhere and budget.client not in clients:
+                raise ValueError(f"budgets.{position}.client: is {elsewhere!r} elsewhere")
+        return self
+
+    @model_validator(mode="after")
+    def _settings_are_in_their_places(self) -> Self:
+        slipped = sorted(self.workflows.keys() & Entry.model_fields.keys())
+        if slipped:
             raise ValueError(
-                f"workflows.{min(slipped)}: is a setting, and not a workflow. Check its indentation"
+                f"workflows.{slipped[0]}: is a setting, and not a workflow. Check its indentation"
             )
         if self.defaults.webhook:
             raise ValueError("defaults.webhook: a webhook starts one workflow, so set it under `workflows`")
@@ -190,6 +272,7 @@ class Config(Section):
 
     @property
     def clients(self) -> set[str]:
+        """Every client that an entry names."""
         return {entry.client for entry in (self.defaults, *self.workflows.values()) if entry.client}
 
     @cached_property
@@ -200,33 +283,34 @@ class Config(Section):
         }
 
     def entry(self, workflow: str | None) -> Entry:
+        """The workflow's settings, with `defaults` filled in."""
         return self._entries.get(workflow or "", self.defaults)
 
     def first_configured(self, workflows: Iterable[str | None]) -> str | None:
+        """The first of these that has an entry of its own."""
         return next((workflow for workflow in workflows if workflow in self.workflows), None)
 
-    def highest_limits(self) -> Entry:
-        """For a run whose workflow is not known yet: never stricter than its own entry will be."""
+    @property
+    def all_entries(self) -> list[Entry]:
+        """Every entry that a run could take, `defaults` among them."""
+        return [self.defaults, *self._entries.values()]
 
-        def highest(limits: list[int | None]) -> int | None:
-            return None if None in limits else max(limit or 0 for limit in limits)
+    @property
+    def named_workflows(self) -> set[str]:
+        """The ids that have an entry or a budget."""
+        return {*self.workflows, *(budget.workflow for budget in self.budgets if budget.workflow)}
 
-        entries = [self.defaults, *self._entries.values()]
-        return self.defaults.model_copy(
-            update={
-                "max_cost": highest([entry.max_cost for entry in entries]),
-                "max_time": highest([entry.max_time for entry in entries]),
-                "client": None,
-                "keep_payloads": all(entry.keep_payloads for entry in entries),
-            }
-        )
-
-    def provider(self, name: str) -> tuple[str, Api] | None:
-        """The provider's base URL, and the API that it speaks."""
-        built_in = BUILT_IN_PROVIDERS.get(name)
-        if (own := self.providers.get(name)) is None:
-            return built_in
-        return own.url.rstrip("/"), own.api or (built_in[1] if built_in else "azure")
+    @cached_property
+    def all_providers(self) -> dict[str, Provider]:
+        """The built-in providers and the configured ones, by name."""
+        providers = dict(BUILT_IN_PROVIDERS)
+        for name, own in self.providers.items():
+            if own.api is None and name in BUILT_IN_PROVIDERS:
+                api = BUILT_IN_PROVIDERS[name].api
+            else:
+                api = APIS[own.api or name]
+            providers[name] = Provider(name, own.url.rstrip("/"), api)
+        return providers
 
     def written(self) -> dict[str, Any]:
         """As it would stand in the file: only what was set."""

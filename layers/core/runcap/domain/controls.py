@@ -7,7 +7,9 @@ from pydantic import BaseModel, Field
 from runcap.domain.config import Target
 
 
-class Block(BaseModel):
+class SpendingBlock(BaseModel):
+    """One pause, or one budget that is spent."""
+
     reason: Literal["budget", "pause"]
     workflow: str | None = None
     client: str | None = None
@@ -18,22 +20,29 @@ class Block(BaseModel):
 
     @property
     def target(self) -> Target:
+        """What it covers."""
         return Target.model_construct(workflow=self.workflow, client=self.client)
+
+    def applies_to(self, workflow: str | None, client: str | None, now: int) -> bool:
+        """Whether it covers this spender, and has not lapsed."""
+        has_lapsed = self.until is not None and now >= self.until
+        return not has_lapsed and self.target.covers(workflow, client)
 
 
 class Controls(BaseModel):
     """Small, because every function reads it again every two seconds."""
 
     config_revision: int = 0
-    pauses: list[Block] = Field(default_factory=list)
-    spent: list[Block] = Field(default_factory=list)
+    pauses: list[SpendingBlock] = Field(default_factory=list)
+    spent: list[SpendingBlock] = Field(default_factory=list)
 
-    def block(self, workflow: str | None, client: str | None, now: int, *, observe: bool) -> Block | None:
+    def block(
+        self, workflow: str | None, client: str | None, now: int, *, observe: bool
+    ) -> SpendingBlock | None:
         """The strictest block on a spender. A pause is an operator asking, so `observe` yields to it."""
-        found = None
-        for block in (*self.pauses, *self.spent):
-            if block.target.covers(workflow, client) and (block.until is None or now < block.until):
-                if block.reason == "pause" or not (observe or block.observe):
-                    return block
-                found = found or block.model_copy(update={"observe": True})
-        return found
+        blocks = [each for each in (*self.pauses, *self.spent) if each.applies_to(workflow, client, now)]
+        for block in blocks:
+            only_observed = observe or block.observe
+            if block.reason == "pause" or not only_observed:
+                return block
+        return blocks[0].model_copy(update={"observe": True}) if blocks else None

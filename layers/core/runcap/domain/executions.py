@@ -5,23 +5,28 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from runcap.domain.units import MINUTE
+from runcap.domain.units import MINUTE, SECOND
 
 LIVE_STATUSES = ("new", "running", "waiting")
 # `canceled` is not here: it can turn back into `running`, or into `success`.
 FINAL_STATUSES = ("success", "error", "crashed", "gone")
 # How far n8n's clock may be from ours where the two must be compared.
 CLOCK_SKEW = 10 * MINUTE
+# A run's record must stay small. Children beyond this bound are found in n8n's listing instead.
+MAX_LIVE_EXECUTIONS = 200
+# n8n can lose a stop that comes this close to the end of a Wait.
+WAKING = 2 * SECOND
 
 Role = Literal["root", "retry", "child"]
 
 
 def parse_execution_id(value: object) -> str | None:
+    """The id without leading zeros, or None if the value is not one."""
     number = re.fullmatch(r"0*([1-9][0-9]{0,19})", str(value).strip())
     return number[1] if number else None
 
 
-class Sighting(NamedTuple):
+class ExecutionSnapshot(NamedTuple):
     """n8n's answer about one execution. A listing leaves out `created_at`."""
 
     id: str
@@ -37,12 +42,36 @@ class Sighting(NamedTuple):
 
     @property
     def live(self) -> bool:
+        """It is queued, running or waiting."""
         return self.status in LIVE_STATUSES
 
     @property
+    def is_sub_workflow(self) -> bool:
+        """Another execution called it."""
+        return self.mode == "integrated"
+
+    @property
     def has_relative(self) -> bool:
-        """An error workflow names a parent too, but it is not family: it is how users get paged."""
-        return self.mode == "integrated" or self.retry_of is not None
+        """It is a sub-workflow or a retry. An error workflow is not family: it is how users get paged."""
+        return self.is_sub_workflow or self.retry_of is not None
+
+    @property
+    def fingerprint(self) -> tuple[str, str | None, int | None]:
+        """What tells executions apart in a listing, even across a reset of n8n's database."""
+        return self.id, self.workflow, self.started_at
+
+    def is_starting_or_waking(self, now: int) -> bool:
+        """Whether it is in the moment at which n8n can lose a stop."""
+        if self.status == "waiting" and self.wakes_at is not None:
+            return self.wakes_at <= now + WAKING
+        return self.status == "new"
+
+
+class Ancestor(NamedTuple):
+    """An execution on the way up from a sub-workflow or retry to its root."""
+
+    id: str
+    workflow: str | None
 
 
 class Origin(NamedTuple):
@@ -53,7 +82,7 @@ class Origin(NamedTuple):
     launched_run: str | None = None
 
 
-class Known(BaseModel):
+class ExecutionIdentity(BaseModel):
     """Enough to tell an execution from another that took its id after n8n's database was reset."""
 
     id: str
@@ -63,43 +92,54 @@ class Known(BaseModel):
     started_at: int | None = None
     role: Role = "root"
 
-    def is_same(self, sighting: Sighting) -> bool:
-        if self.created_at is not None and sighting.created_at is not None:
-            return self.created_at == sighting.created_at
-        return self.workflow in (None, sighting.workflow) and (
-            (sighting.created_at or 0) <= self.seen_at + CLOCK_SKEW
-        )
+    def is_same(self, snapshot: ExecutionSnapshot) -> bool:
+        """Whether n8n's answer is about this execution, and not another with its id."""
+        if self.created_at is not None and snapshot.created_at is not None:
+            return self.created_at == snapshot.created_at
+        existed_when_seen = (snapshot.created_at or 0) <= self.seen_at + CLOCK_SKEW
+        return existed_when_seen and self.workflow in (None, snapshot.workflow)
 
-    def is_listed_as(self, listed: Sighting) -> bool:
+    def is_listed_as(self, listed: ExecutionSnapshot) -> bool:
+        """As `is_same`, for a row of a listing, which has no `created_at`."""
         return (self.workflow, self.started_at) == (listed.workflow, listed.started_at)
 
 
-class Link(Known):
+class ExecutionLink(ExecutionIdentity):
     """From an execution to its run. Without a workflow it is provisional."""
 
     run: str
 
 
-class Execution(Known):
+class Execution(ExecutionIdentity):
+    """One execution in a run's record, with n8n's last word on it."""
+
     status: str = "unknown"
     stopped_at: int | None = None
     over_since: int | None = None  # by our clock
 
     @property
+    def is_child(self) -> bool:
+        """It is a sub-workflow of the run, at any depth."""
+        return self.role == "child"
+
+    @property
     def over(self) -> bool:
+        """n8n's last word is that it is not live."""
         return self.over_since is not None
 
     @property
     def final(self) -> bool:
+        """It is over, and n8n will not change its mind."""
         return self.status in FINAL_STATUSES
 
-    def take(self, sighting: Sighting, now: int) -> None:
-        self.status = sighting.status
-        self.workflow = sighting.workflow or self.workflow
-        self.created_at = sighting.created_at or self.created_at
-        self.started_at = sighting.started_at or self.started_at
-        if sighting.live or sighting.status == "unknown":
+    def take(self, snapshot: ExecutionSnapshot, now: int) -> None:
+        """Record n8n's answer."""
+        self.status = snapshot.status
+        self.workflow = snapshot.workflow or self.workflow
+        self.created_at = snapshot.created_at or self.created_at
+        self.started_at = snapshot.started_at or self.started_at
+        if snapshot.live or snapshot.status == "unknown":
             self.stopped_at = self.over_since = None
         else:
-            self.stopped_at = sighting.stopped_at or self.stopped_at
+            self.stopped_at = snapshot.stopped_at or self.stopped_at
             self.over_since = self.over_since or now

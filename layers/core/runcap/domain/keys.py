@@ -12,7 +12,9 @@ KEY_NAME = r"[A-Za-z0-9][A-Za-z0-9 @._-]{0,59}"
 RUN_TOKEN_PREFIX = "rcr_"
 
 
-class Key(BaseModel):
+class AccessKey(BaseModel):
+    """What is stored of a key."""
+
     hash: str
     name: str
     scope: Scope
@@ -20,12 +22,15 @@ class Key(BaseModel):
 
     @property
     def id(self) -> str:
+        """A short name for it that gives nothing away."""
         return self.hash[:12]
 
 
 def mint(kind: Scope | Literal["run", "session"], random: Random) -> str:
+    """A new secret."""
     return f"rc{kind[0]}_{urlsafe_b64encode(random.randbytes(32)).decode().rstrip('=')}"
 
 
 def hash_of(secret: str) -> str:
+    """What is stored in a secret's place."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

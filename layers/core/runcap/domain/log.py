@@ -21,6 +21,8 @@ _KINDS: dict[str | None, Literal["agent", "service", "internal"]] = {
 
 
 class Log(NamedTuple):
+    """A step as a workflow reports it, with what pricing needs."""
+
     step: Step  # not priced yet
     input_size: Decimal
     output_size: Decimal
@@ -29,11 +31,14 @@ class Log(NamedTuple):
 
 
 def read_log(body: Mapping[str, Any], execution_id: str, now: int, spare_key: str) -> Log:
+    """Read any JSON object. `spare_key` stands in for a missing idempotency key."""
     notes: list[str] = []
 
     def text(field: str, length: int = MAX_NAME) -> str | None:
         value = body.get(field)
-        return None if value is None else clip(str(value).strip(), length) or None
+        if value is None:
+            return None
+        return clip(str(value).strip(), length) or None
 
     def number(field: str) -> Decimal:
         value = body.get(field)

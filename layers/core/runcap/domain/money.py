@@ -8,10 +8,12 @@ MAX_AMOUNT = 10**9 * DOLLAR
 
 
 def from_dollars(dollars: Decimal) -> int:
+    """Convert, rounding up so that nothing paid counts as free."""
     return min(int((dollars * DOLLAR).to_integral_value(ROUND_CEILING)), MAX_AMOUNT)
 
 
 def to_dollars(amount: int) -> Decimal:
+    """Convert exactly."""
     return Decimal(amount) / DOLLAR
 
 

@@ -4,51 +4,39 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from runcap.domain.config import Entry
-from runcap.domain.events import Event
+from runcap.domain.audit import AuditEvent
 from runcap.domain.executions import Execution
+from runcap.domain.limits import LIMITS, Consumption, Limit, LimitName, limit_named
 from runcap.domain.steps import Owner, Tally
+from runcap.domain.terms import Terms
 
 Outcome = Literal["terminated", "completed", "failed", "ended_unknown"]
 State = Literal["queued", "running", "stopping", "terminated", "completed", "failed", "ended_unknown"]
-StopReason = Literal["cost", "time", "budget", "pause", "operator", "workflow"]
+StopReason = Literal[LimitName, "budget", "pause", "operator", "workflow"]
+CostBasis = Literal["exact", "at_least", "not_metered"]
 LIVE_STATES: tuple[State, ...] = ("queued", "running", "stopping")
-STATES: tuple[State, ...] = (*LIVE_STATES, "terminated", "completed", "failed", "ended_unknown")
-
-
-class Terms(BaseModel):
-    """What a run takes from the configuration when it begins."""
-
-    max_cost: int | None = None
-    max_time: int | None = None
-    observe: bool = False
-    client: str | None = None
-    keep_payloads: bool = False
-    grace: int
-    settle: int
-    long_settle: int
-    retention: int
-
-    @classmethod
-    def of(cls, entry: Entry, retention: int) -> "Terms":
-        shared = {name: getattr(entry, name) for name in cls.model_fields.keys() & Entry.model_fields}
-        return cls(**shared, observe=entry.mode == "observe", retention=retention)
+ENDED_STATES: tuple[State, ...] = ("terminated", "completed", "failed", "ended_unknown")
+STATES = (*LIVE_STATES, *ENDED_STATES)
 
 
 class Stop(BaseModel):
+    """The request that a run stop, and how far runcap has got with it."""
+
     reason: StopReason | None  # None when nobody asked: n8n canceled it, or it acted after its end
     at: int
     actor: str
     text: str
-    force_at: int
+    force_at: int  # from here runcap stops it through n8n's API
     binding: bool = False  # a retry from n8n does not lift it
     reached: bool = False  # our stop, or its own /terminate, came while it was live
-    rounds: int = 0
+    rounds: int = 0  # of asking n8n
     last_round_at: int = 0
-    alerted: bool = False
+    alerted: bool = False  # that n8n has not confirmed it
 
 
 class Launch(BaseModel):
+    """How runcap itself started a run, through its workflow's webhook."""
+
     input_digest: str
     gated: bool
     gated_agents: list[str] = Field(default_factory=list)
@@ -59,6 +47,8 @@ class Launch(BaseModel):
 
 
 class Run(BaseModel):
+    """One top-level execution with its sub-workflows and retries, which spend from one tally."""
+
     id: str
     created_at: int
     terms: Terms
@@ -73,8 +63,8 @@ class Run(BaseModel):
     would_stop: StopReason | None = None
     completed: bool = False  # the workflow's own claim
     unsettled_at: int | None = None  # a node may have been running on from here
-    stopped_early: bool = False
-    trouble: str | None = None
+    stopped_early: bool = False  # as it started or woke, when n8n can lose the stop
+    trouble: str | None = None  # why n8n's answer is missing
     outcome: Outcome | None = None
     ended_at: int | None = None
     cause: str | None = None
@@ -85,10 +75,11 @@ class Run(BaseModel):
 
     revision: int = Field(0, exclude=True)
     tally: Tally = Field(default_factory=Tally, exclude=True)
-    events: list[Event] = Field(default_factory=list, exclude=True)  # noted, and not yet stored
+    events: list[AuditEvent] = Field(default_factory=list, exclude=True)  # noted, and not yet stored
 
     @property
     def state(self) -> State:
+        """The state that users see."""
         if self.outcome:
             return self.outcome
         if self.stop:
@@ -97,103 +88,146 @@ class Run(BaseModel):
 
     @property
     def closed(self) -> bool:
-        """It takes no step as it stands."""
+        """It has ended or merged, so it takes no step as it stands."""
         return self.outcome is not None or self.merged_into is not None
 
     @property
     def provisional(self) -> bool:
+        """n8n has not said which workflow it is a run of."""
         return self.workflow is None
 
     @property
     def unsent(self) -> bool:
+        """It was launched, and runcap has not called its webhook."""
         return self.launch is not None and self.launch.sent_at is None
 
     @property
-    def owner(self) -> Owner | None:
-        return Owner(workflow=self.workflow, client=self.terms.client) if self.workflow else None
-
-    def execution(self, execution_id: str) -> Execution | None:
-        return next((e for e in self.executions if e.id == execution_id), None)
-
-    @property
-    def newest(self) -> Execution | None:
-        """The top-level execution that the outcome follows."""
-        return max((e for e in self.executions if e.role != "child"), key=lambda e: int(e.id), default=None)
-
-    @property
-    def all_over(self) -> bool:
-        return bool(self.executions) and all(e.over for e in self.executions)
-
-    def elapsed(self, now: int) -> int:
-        if self.started_at is None:
-            return 0
-        return max(0, (self.stopped_at or self.ended_at or now) - self.started_at - self.idle)
-
-    @property
-    def deadline(self) -> int | None:
-        if self.terms.max_time is None or self.started_at is None:
-            return None
-        return self.started_at + self.idle + self.terms.max_time
-
-    @property
-    def over_cost(self) -> bool:
-        return self.terms.max_cost is not None and self.tally.cost >= self.terms.max_cost
-
-    def over_time(self, now: int) -> bool:
-        limit = self.terms.max_time
-        return limit is not None and self.started_at is not None and self.elapsed(now) >= limit
-
-    def breach(self, now: int) -> Literal["cost", "time"] | None:
-        return "cost" if self.over_cost else "time" if self.over_time(now) else None
-
-    def known_breach(self, now: int) -> Literal["cost", "time"] | None:
-        """For showing. Until n8n has been asked, a late look is no proof of a time breach."""
-        return self.breach(now) if self.over_cost or self.limits_have_acted or self.all_over else None
-
-    @property
-    def limits_have_acted(self) -> bool:
-        """An observed budget also sets `would_stop`, and that leaves the run's own limits in force."""
-        return self.stop is not None or (self.terms.observe and self.would_stop is not None)
-
-    @property
-    def abort(self) -> bool:
-        return self.stop is not None or (self.over_cost and not self.terms.observe)
-
-    @property
-    def stop_reason(self) -> StopReason | None:
-        if self.stop is None:
-            return None
-        # A late log can arrive after the deadline, from a run that ended in time.
-        in_time = self.stop.reason == "time" and self.stopped_at and not self.over_time(self.stopped_at)
-        return None if in_time else self.stop.reason
-
-    @property
     def gated(self) -> bool:
+        """It was launched with Circus Agents that pass the gate."""
         return self.launch is not None and self.launch.gated
 
     @property
     def has_ungated_agents(self) -> bool:
+        """It has Circus Agents that call their provider directly."""
         return "circus" in self.tally.marks and not self.gated
+
+    @property
+    def owner(self) -> Owner | None:
+        """Whom its steps are attributed to."""
+        return Owner(workflow=self.workflow, client=self.terms.client) if self.workflow else None
+
+    def execution(self, execution_id: str) -> Execution | None:
+        """The execution with this id, if the record has it."""
+        return next((each for each in self.executions if each.id == execution_id), None)
+
+    @property
+    def newest(self) -> Execution | None:
+        """The top-level execution that the outcome follows."""
+        top_level = (each for each in self.executions if not each.is_child)
+        return max(top_level, key=lambda each: int(each.id), default=None)
+
+    @property
+    def all_over(self) -> bool:
+        """n8n's last word on each of its executions is that it is not live."""
+        return bool(self.executions) and all(each.over for each in self.executions)
+
+    def elapsed(self, now: int) -> int:
+        """The time that counts towards its limit."""
+        if self.started_at is None:
+            return 0
+        until = self.stopped_at or self.ended_at or now
+        return max(0, until - self.started_at - self.idle)
+
+    @property
+    def deadline(self) -> int | None:
+        """When it reaches its time limit."""
+        if self.terms.max_time is None or self.started_at is None:
+            return None
+        return self.started_at + self.idle + self.terms.max_time
+
+    def consumption(self, now: int) -> Consumption:
+        """What it has used, for its limits to judge."""
+        return Consumption(self.tally, None if self.started_at is None else self.elapsed(now))
+
+    def reached_limits(self, now: int | None) -> list[Limit]:
+        """The limits that it has reached by `now`. Without `now`, those that the clock plays no part in."""
+        used = Consumption(self.tally, None) if now is None else self.consumption(now)
+        return [limit for limit in LIMITS if limit.is_reached(self.terms, used)]
+
+    def unrecorded_breaches(self, now: int | None) -> list[Limit]:
+        """Those of `reached_limits` that have not yet led to a stop, or to an observed run's alert."""
+        if self.stop:
+            return []
+        reached = self.reached_limits(now)
+        return [limit for limit in reached if limit.binds(self.terms) or self.would_stop is None]
+
+    @property
+    def limits_have_acted(self) -> bool:
+        """It must stop, or is observed and has had its alert. An observed budget's alert does not count."""
+        return self.stop is not None or (self.terms.observe and self.would_stop is not None)
+
+    def breach(self, now: int) -> LimitName | None:
+        """The limit to show as breached. Until n8n has been asked, a late look proves nothing of time."""
+        time_is_known = self.limits_have_acted or self.all_over
+        reached = self.reached_limits(now if time_is_known else None)
+        return reached[0].name if reached else None
+
+    @property
+    def abort(self) -> bool:
+        """The flag in each `/logs` reply."""
+        return self.stop is not None or any(limit.binds(self.terms) for limit in self.reached_limits(None))
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why it had to stop. None if it did not, or if nobody asked."""
+        if self.stop is None:
+            return None
+        limit = limit_named(self.stop.reason)
+        # A late log can arrive after the deadline, from a run that ended in time.
+        if limit and limit.grows_with_the_clock and self.stopped_at:
+            return self.stop.reason if limit in self.reached_limits(self.stopped_at) else None
+        return self.stop.reason
+
+    @property
+    def retry_lifts_stop(self) -> bool:
+        """Whether it has a stop that a retry undoes. A breach and an operator's stop outlast a retry."""
+        if self.stop is None or self.stop.binding:
+            return False
+        limit = limit_named(self.stop_reason)
+        return limit is None or limit.lifted_by_retry
+
+    def is_forced(self, now: int) -> bool:
+        """Whether its time to stop by itself has passed."""
+        return self.stop is not None and self.stop.force_at <= now
 
     @property
     def quiet_at(self) -> int:
         """When a node that outlived its execution is taken to have finished."""
         if self.unsettled_at is None:
             # An execution that is gone may have been canceled first.
-            gone = (e.over_since for e in self.executions if e.status == "gone" and e.over_since)
+            gone = (each.over_since for each in self.executions if each.status == "gone" and each.over_since)
             return max((since + self.terms.settle for since in gone), default=0)
-        slow = self.has_ungated_agents or self.stopped_early
-        settle = self.terms.long_settle if slow else self.terms.settle
+        can_run_on_unseen = self.has_ungated_agents or self.stopped_early
+        settle = self.terms.long_settle if can_run_on_unseen else self.terms.settle
         return max(self.unsettled_at, self.tally.active_at) + settle
 
+    def is_quiet(self, at: int) -> bool:
+        """Whether nothing that runcap knows of can still be executing or spending."""
+        has_work_left = bool(self.tally.holds or self.absorbing)
+        return self.all_over and self.quiet_at <= at and not has_work_left
+
     @property
-    def cost_basis(self) -> Literal["exact", "at_least", "not_metered"]:
-        marks = self.tally.marks
-        if self.tally.steps == 0 and not self.tally.holds and (self.started_at or self.stopped_early):
+    def cost_basis(self) -> CostBasis:
+        """How far its cost can be trusted."""
+        tally = self.tally
+        has_called = tally.steps > 0 or bool(tally.holds)
+        may_have_run = self.started_at is not None or self.stopped_early
+        if may_have_run and not has_called:
             return "not_metered"
-        all_at_gate = "gate" in marks and "logged" not in marks and not self.has_ungated_agents
-        ran_on = self.unsettled_at is not None and self.tally.steps > 0 and not all_at_gate
-        return "at_least" if ran_on or "unpriced" in marks else "exact"
+        all_at_gate = "gate" in tally.marks and "logged" not in tally.marks and not self.has_ungated_agents
+        spent_unseen = self.unsettled_at is not None and tally.steps > 0 and not all_at_gate
+        return "at_least" if spent_unseen or "unpriced" in tally.marks else "exact"
 
     def note(self, now: int, kind: str, actor: str, text: str, *, alert: bool = False) -> None:
-        self.events.append(Event(at=now, kind=kind, actor=actor, text=text, run=self.id, alert=alert))
+        """Add an event to its audit trail. It is stored with the change that is being made."""
+        self.events.append(AuditEvent(at=now, kind=kind, actor=actor, text=text, run=self.id, alert=alert))

@@ -6,13 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-MAX_STEPS = 200_000  # the run is asked to stop here
-MAX_LATE_STEPS = 20_000  # and this many more are charged while it does
-
 Basis = Literal["priced", "estimated", "unpriced", "free", "charged_at_gate"]
 
 
 class Charge(NamedTuple):
+    """A cost, and how it was arrived at."""
+
     cost: int
     basis: Basis
     counts: Mapping[str, int | float] = MappingProxyType({})
@@ -28,6 +27,8 @@ class Owner(BaseModel):
 
 
 class Step(BaseModel):
+    """One charge: a logged step, or a gate call."""
+
     id: str  # the digest of its idempotency key
     at: int
     execution: str | None = None
@@ -50,11 +51,13 @@ class Step(BaseModel):
     moved: bool = False  # it belongs to another run, which has a copy
 
     def take(self, charge: Charge) -> None:
+        """Give the step its cost."""
         self.cost, self.basis, self.priced_as = charge.cost, charge.basis, charge.priced_as
         self.counts, self.rates = dict(charge.counts) or None, dict(charge.rates) or None
 
     @property
     def spends(self) -> bool:
+        """It cost something, whether or not runcap knows how much."""
         return self.cost > 0 or self.basis == "unpriced"
 
     @property
@@ -83,6 +86,8 @@ class Hold(BaseModel):
 
 
 class Tally(NamedTuple):
+    """A run's steps added up, and its gate calls in flight."""
+
     cost: int = 0
     steps: int = 0
     version: int = 0  # raised by every step, hold and joined execution

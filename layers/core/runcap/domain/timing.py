@@ -1,10 +1,10 @@
 """When the reconciler needs to look at a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from runcap.domain.executions import Sighting
-from runcap.domain.run import Run
+from runcap.domain.executions import Execution, ExecutionSnapshot
+from runcap.domain.run import Run, Stop
 from runcap.domain.units import DAY, MINUTE, SECOND
 
 # A launch that no complete listing has shown by now is given up.
@@ -13,70 +13,98 @@ LAUNCH_PATIENCE = 10 * MINUTE
 LEASE = 7 * DAY
 # Most runs are short and end without a word. Looking at these ages shows that sooner than the sweep.
 EARLY_LOOKS = (5 * SECOND, 15 * SECOND, 35 * SECOND)
+# A schedule fires anywhere within its minute, and a sweep can take most of another.
 SWEEP_OVERDUE = 3 * MINUTE
-SLOT_POLL = 5 * SECOND
+POLL = 5 * SECOND
 MAX_BACKOFF = 30 * SECOND
 
 
-class Look(NamedTuple):
+class Timer(NamedTuple):
+    """A moment at which to reconcile a run."""
+
     at: int
     exact: bool = False  # worth a sleeping function
 
 
 def pending_deadline(run: Run) -> int | None:
+    """The run's deadline, while reaching it would still change something."""
     return None if run.limits_have_acted or run.all_over else run.deadline
 
 
-def next_look(run: Run, now: int) -> Look | None:
-    """None leaves the run to the sweep."""
+def next_timer(run: Run, now: int) -> Timer | None:
+    """When to look at the run again. None leaves it to the sweep."""
     if run.closed or run.unsent:
         return None
-    looks = [Look(now + SLOT_POLL)] if run.absorbing else []
+    return min((timer for timer in _wanted_timers(run, now) if timer.at > now), default=None)
+
+
+def _wanted_timers(run: Run, now: int) -> Iterator[Timer]:
+    soon = Timer(now + POLL)
+    if run.absorbing:
+        yield soon
     if run.provisional:  # its limits are too high until n8n says whose it is
-        looks.append(Look(run.created_at + SECOND))
-    if (deadline := pending_deadline(run)) is not None:
-        looks.append(Look(deadline, exact=True) if deadline > now else Look(now + SLOT_POLL))
-    if run.stop and not run.all_over:
-        backoff = min(SECOND << min(max(run.stop.rounds - 1, 0), 5), MAX_BACKOFF)
-        late = max(backoff, min((now - run.stop.force_at) // 2, MAX_BACKOFF))
-        looks.append(Look(run.stop.force_at, exact=True) if run.stop.force_at > now else Look(now + late))
-        if run.stop.force_at > now + SLOT_POLL:
-            looks.append(Look(now + SLOT_POLL))
-    elif run.all_over:
-        # A lost stop shows soon after the cancel, so the looks start close together.
-        soon = now + max(SECOND, 3 * (now - (run.unsettled_at or 0)))
-        looks.append(Look(min(soon, run.quiet_at) if run.quiet_at > now else now + SLOT_POLL))
-        if run.stop and run.stop.force_at > now:
-            looks.append(Look(run.stop.force_at, exact=True))
+        yield Timer(run.created_at + SECOND)
+    deadline = pending_deadline(run)
+    if deadline is not None:
+        yield Timer(deadline, exact=True) if deadline > now else soon
+    if run.stop:
+        yield Timer(run.stop.force_at, exact=True)
+
+    if run.all_over:
+        yield _while_settling(run, now) if run.quiet_at > now else soon
+    elif run.stop:
+        # Before force begins, it may end by itself.
+        yield _while_forcing(run.stop, now) if run.is_forced(now) else soon
     elif run.launch and (run.launch.limited or run.started_at is None):
-        looks.append(Look(now + SLOT_POLL))
+        yield soon  # another launch waits for its slot, or its execution has yet to show
     else:
-        looks += [Look(max(run.created_at, run.started_at or 0) + age) for age in EARLY_LOOKS]
-    return min((look for look in looks if look.at > now), default=None)
+        began_at = max(run.created_at, run.started_at or 0)
+        yield from (Timer(began_at + age) for age in EARLY_LOOKS)
 
 
-def look_after_news(run: Run, now: int) -> Look | None:
-    """For a change that the reconciler has not seen yet."""
-    if run.stop and run.stop.force_at > now:
-        return Look(run.stop.force_at, exact=True)
-    return Look(now) if is_urgent(run, now) or run.absorbing else next_look(run, now)
+def _while_settling(run: Run, now: int) -> Timer:
+    """A lost stop shows soon after the cancel, so the looks start close together."""
+    since_cancel = now - (run.unsettled_at or 0)
+    return Timer(min(now + max(SECOND, 3 * since_cancel), run.quiet_at))
+
+
+def _while_forcing(stop: Stop, now: int) -> Timer:
+    """Back off by the tries made, and by the time gone, since a try that n8n never hears is not counted."""
+    doublings = min(max(stop.rounds - 1, 0), 5)
+    delay = max(SECOND * 2**doublings, (now - stop.force_at) // 2)
+    return Timer(now + min(delay, MAX_BACKOFF))
+
+
+def timer_after_change(run: Run, now: int) -> Timer | None:
+    """When to look at a run that has changed, and that the reconciler has not seen since."""
+    if run.stop and not run.is_forced(now):
+        return Timer(run.stop.force_at, exact=True)
+    if is_urgent(run, now) or run.absorbing:
+        return Timer(now)
+    return next_timer(run, now)
 
 
 def needs_renewal(run: Run, now: int) -> bool:
+    """Whether the run has lived long enough for its oldest records to near their expiry."""
     return now - (run.renewed_at or run.created_at) >= LEASE
 
 
 def is_urgent(run: Run, now: int) -> bool:
+    """Whether the run has to stop, or is about to be told so."""
     deadline = pending_deadline(run)
-    breach = (run.over_cost and not run.limits_have_acted) or (deadline is not None and deadline <= now)
-    return run.stop is not None or breach
+    is_overdue = deadline is not None and deadline <= now
+    return run.stop is not None or is_overdue or bool(run.unrecorded_breaches(None))
 
 
-def needs_reconciling(run: Run, live: Mapping[str, Sighting], now: int) -> bool:
+def needs_reconciling(run: Run, live: Mapping[str, ExecutionSnapshot], now: int) -> bool:
     """False for a run that n8n's listing shows going on as recorded. It costs the sweep no call."""
-    if is_urgent(run, now) or run.absorbing or needs_renewal(run, now):
+    has_lost_calls = any(hold.expires_at <= now for hold in run.tally.holds.values())
+    if is_urgent(run, now) or run.absorbing or needs_renewal(run, now) or has_lost_calls:
         return True
-    if any(hold.expires_at <= now for hold in run.tally.holds.values()):
-        return True
-    open_ = [e for e in run.executions if not e.final]
-    return not open_ or not all(e.id in live and not e.over and e.is_listed_as(live[e.id]) for e in open_)
+
+    def goes_on_as_recorded(execution: Execution) -> bool:
+        listed = live.get(execution.id)
+        return listed is not None and not execution.over and execution.is_listed_as(listed)
+
+    unfinished = [each for each in run.executions if not each.final]
+    return not unfinished or not all(map(goes_on_as_recorded, unfinished))

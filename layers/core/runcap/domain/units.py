@@ -30,6 +30,7 @@ def _written(value: object) -> str:
 
 
 def parse_money(value: object) -> int:
+    """Read dollars, such as `5`, `$5` or `0.50 USD`."""
     text = _written(value)
     number = re.fullmatch(rf"\$?\s*({_NUMBER}(?:e[-+]?[0-9]{{1,2}})?)\s*(?:\$|usd)?", text, re.IGNORECASE)
     if not number:
@@ -42,6 +43,7 @@ def parse_money(value: object) -> int:
 
 
 def parse_duration(value: object) -> int:
+    """Read a span, such as `90`, `5m` or `1h30m`, as milliseconds."""
     text = _written(value)
     spelled = text.lower() + ("s" if re.fullmatch(_NUMBER, text) else "")
     part = rf"({_NUMBER})\s*([a-z]+)\s*"
@@ -55,6 +57,7 @@ def parse_duration(value: object) -> int:
 
 
 def duration_text(span: int) -> str:
+    """Write a span as `parse_duration` reads it."""
     parts = []
     for name in "dhm":
         count, span = divmod(span, _UNITS[name])

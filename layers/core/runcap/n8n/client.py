@@ -7,11 +7,12 @@ from urllib.parse import quote
 
 import httpx
 
-from runcap.domain.executions import Origin, Sighting
+from runcap.domain.executions import ExecutionSnapshot, Origin
 from runcap.domain.text import clip
 from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
-from runcap.n8n.replies import NOT_THE_API, body_of, is_not_found, origin_of, sighting_of
+from runcap.n8n.replies import NOT_THE_API, body_of, is_not_found, origin_of, snapshot_of
+from runcap.n8n.workflows import WorkflowOutline, outline_of
 
 TIMEOUT = 5 * SECOND
 # A webhook call hangs while n8n has the execution queued, and it runs whether or not we wait.
@@ -33,10 +34,18 @@ _SCOPE_PROBES = {
 
 
 class N8n:
+    """One n8n, as its API key shows it."""
+
     def __init__(
-        self, http: httpx.Client, url: str, api_key: Callable[[], str], now: Callable[[], int]
+        self,
+        http: httpx.Client,
+        url: str,
+        api_key: Callable[[], str],
+        now: Callable[[], int],
+        on_refusal: Callable[[], None] = lambda: None,
     ) -> None:
-        self._http, self._url, self._api_key, self._now = http, url.rstrip("/"), api_key, now
+        self._http, self._url, self._api_key, self._now = http, url, api_key, now
+        self._on_refusal = on_refusal
         self._time_left: int | None = None
 
     def within(self, span: int) -> Self:
@@ -45,23 +54,26 @@ class N8n:
         hurried._time_left = span
         return hurried
 
-    def find(self, execution_id: str) -> Sighting | None:
+    def find(self, execution_id: str) -> ExecutionSnapshot | None:
         """None for n8n's own 404, which alone proves nothing: see `read`."""
         reply = self._call("GET", f"/executions/{execution_id}")
-        return None if is_not_found(reply) else sighting_of(body_of(reply, "execution:read"))
+        return None if is_not_found(reply) else snapshot_of(body_of(reply, "execution:read"))
 
-    def read(self, execution_id: str, workflow: str | None) -> Sighting:
-        if sighting := self.find(execution_id):
-            return sighting
+    def read(self, execution_id: str, workflow: str | None) -> ExecutionSnapshot:
+        """n8n's answer about an execution, which is `gone` only when its workflow can be seen."""
+        snapshot = self.find(execution_id)
+        if snapshot:
+            return snapshot
         if workflow is None:
             raise N8nUnknown(
                 f"n8n has no execution {execution_id}, or its API key cannot see that workflow. Check in n8n."
             )
         # n8n also says 404 of a running execution that the key may not see. Its workflow then gives 403.
         self.workflow(workflow)
-        return Sighting(execution_id, "gone", workflow)
+        return ExecutionSnapshot(execution_id, "gone", workflow)
 
     def origin(self, execution_id: str) -> Origin | None:
+        """The execution's parent and launch, from its data. None for n8n's own 404."""
         reply = self._call("GET", f"/executions/{execution_id}", includeData="true")
         return None if is_not_found(reply) else origin_of(body_of(reply, "execution:read"))
 
@@ -72,23 +84,29 @@ class N8n:
             return False
         return not is_not_found(reply) and body_of(reply, "execution:stop") is not None
 
-    def live(self) -> dict[str, Sighting]:
+    def live(self) -> dict[str, ExecutionSnapshot]:
+        """Every execution that is queued, running or waiting."""
         return {found.id: found for status in LISTING_ORDER for found in self.executions(status=status)}
 
-    def executions(self, **filters: str) -> Iterator[Sighting]:
+    def executions(self, **filters: str) -> Iterator[ExecutionSnapshot]:
         """Newest first. Without `status`, n8n leaves out the running ones."""
-        return map(sighting_of, self._rows("/executions", "execution:list", **filters))
+        return map(snapshot_of, self._rows("/executions", "execution:list", **filters))
 
     def workflow(self, workflow_id: str) -> dict[str, Any] | None:
+        """The workflow's definition. None for n8n's own 404."""
         reply = self._call("GET", f"/workflows/{quote(workflow_id, safe='')}", excludePinnedData="true")
         return None if is_not_found(reply) else body_of(reply, "workflow:read")
 
-    def workflows(self) -> Iterator[dict[str, Any]]:
-        return self._rows("/workflows", "workflow:list", excludePinnedData="true")
+    def outlines(self) -> list[WorkflowOutline]:
+        """Every workflow that is not archived."""
+        rows = self._rows("/workflows", "workflow:list", excludePinnedData="true")
+        return [outline_of(workflow) for workflow in rows if not workflow.get("isArchived")]
 
     def missing_scopes(self) -> list[str]:
+        """Those that runcap needs and the key lacks."""
         replies = {scope: self._call(*probe) for scope, probe in _SCOPE_PROBES.items()}
-        if (listing := replies["execution:list"]).status_code != 403:
+        listing = replies["execution:list"]
+        if listing.status_code != 403:
             body_of(listing, "execution:list")
         return [scope for scope, reply in replies.items() if reply.status_code == 403]
 
@@ -130,7 +148,7 @@ class N8n:
         try:
             if timeout <= 0:
                 raise httpx.ReadTimeout("no time left")
-            return self._http.request(
+            reply = self._http.request(
                 method,
                 f"{self._url}/api/v1{path}",
                 params=query or None,
@@ -146,3 +164,6 @@ class N8n:
         finally:
             if self._time_left is not None:
                 self._time_left -= self._now() - began_at
+        if reply.status_code in (401, 403):
+            self._on_refusal()
+        return reply

@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from runcap.domain.executions import LIVE_STATUSES, Origin, Sighting, parse_execution_id
+from runcap.domain.executions import LIVE_STATUSES, ExecutionSnapshot, Origin, parse_execution_id
 from runcap.errors import N8nUnknown
 
 _STATUSES = (*LIVE_STATUSES, "success", "error", "crashed", "canceled")
@@ -18,6 +18,7 @@ def is_not_found(reply: httpx.Response) -> bool:
 
 
 def body_of(reply: httpx.Response, scope: str) -> dict[str, Any]:
+    """The JSON of a reply that succeeded. `scope` is what the call needs, for the error."""
     status, body = reply.status_code, _json(reply)
     if status == 200 and body is not None:
         return body
@@ -38,10 +39,11 @@ def _json(reply: httpx.Response) -> dict[str, Any] | None:
     return body if isinstance(body, dict) else None
 
 
-def sighting_of(row: Any) -> Sighting:
+def snapshot_of(row: Any) -> ExecutionSnapshot:
+    """Read one execution's row."""
     try:
         status = row["status"]
-        sighting = Sighting(
+        snapshot = ExecutionSnapshot(
             id=str(int(row["id"])),
             status=status,
             workflow=str(row.get("workflowId") or "unsaved"),
@@ -56,8 +58,8 @@ def sighting_of(row: Any) -> Sighting:
     except (KeyError, TypeError, ValueError):
         raise N8nUnknown(f"n8n's reply is not an execution. {NOT_THE_API}") from None
     if status not in _STATUSES:
-        raise N8nUnknown(f"n8n gives execution {sighting.id} the status {status!r:.40}. Look at it in n8n.")
-    return sighting
+        raise N8nUnknown(f"n8n gives execution {snapshot.id} the status {status!r:.40}. Look at it in n8n.")
+    return snapshot
 
 
 def _instant(text: str | None) -> int | None:

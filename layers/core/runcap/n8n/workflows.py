@@ -14,12 +14,16 @@ _WAITS = ("n8n-nodes-base.wait", "n8n-nodes-base.form")
 
 
 class ModelNode(NamedTuple):
+    """One of n8n's nodes that call a model."""
+
     name: str
     provider: str | None
     model: str | None  # None when it is the node's default, or an expression
 
 
-class Outline(NamedTuple):
+class WorkflowOutline(NamedTuple):
+    """What matters to runcap in a workflow."""
+
     id: str
     name: str
     active: bool
@@ -29,8 +33,14 @@ class Outline(NamedTuple):
     children: list[str]
     webhook: str | None
 
+    @property
+    def has_paid_nodes(self) -> bool:
+        """It calls a model, or logs what it buys."""
+        return bool(self.model_nodes) or self.logs_steps
 
-def outline_of(workflow: dict[str, Any]) -> Outline:
+
+def outline_of(workflow: dict[str, Any]) -> WorkflowOutline:
+    """Read a workflow as n8n's API gives it."""
     nodes = [
         (node.get("name", ""), node.get("type", ""), node.get("parameters") or {})
         for node in workflow.get("nodes") or ()
@@ -38,7 +48,7 @@ def outline_of(workflow: dict[str, Any]) -> Outline:
     ]
     children = (_literal(p.get("workflowId")) for _, kind, p in nodes if kind in _CALLS_WORKFLOW)
     posts = (p for _, kind, p in nodes if kind == "n8n-nodes-base.webhook" and p.get("httpMethod") == "POST")
-    return Outline(
+    return WorkflowOutline(
         id=str(workflow["id"]),
         name=workflow.get("name") or "",
         active=bool(workflow.get("active")),

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from genai_prices import Usage
@@ -14,7 +15,7 @@ from runcap.domain import money
 from runcap.domain.config import ModelRate, Prices
 from runcap.domain.steps import Basis, Charge
 from runcap.domain.text import clip
-from runcap.pricing.usage import Used, listed_provider, used_by
+from runcap.pricing.usage import ReportedUsage, listed_provider, used_by
 
 _DATE_SUFFIX = r"[-@](20\d\d-?\d\d-?\d\d|latest)$"
 _MAX_COUNT = 10**15
@@ -37,23 +38,26 @@ def price_reply(
 def price_tokens(
     prices: Prices, provider: str | None, model: str | None, tokens: tuple[Decimal, Decimal], at: int
 ) -> Charge:
-    return _price(prices, provider, model, Used(Usage(input_tokens=tokens[0], output_tokens=tokens[1])), at)
+    """Price input and output tokens, when no more is known of the call."""
+    return _price(
+        prices, provider, model, ReportedUsage(Usage(input_tokens=tokens[0], output_tokens=tokens[1])), at
+    )
 
 
-def _price(prices: Prices, provider: str | None, requested: str | None, used: Used, at: int) -> Charge:
+def _price(
+    prices: Prices, provider: str | None, requested: str | None, used: ReportedUsage, at: int
+) -> Charge:
     counts = {unit: int(n) if n == int(n) else float(n) for unit, n in vars(used.usage).items() if n}
     # The reply names the model that an alias or an Azure deployment stood for.
     names = [clip(name, 200) for name in (used.model, requested) if name]
-    basis: Basis = "priced"
-    if own := _operator_rate(prices, names):
-        name, price = own[0], _as_price(own[1])
-    elif used.reported_cost is not None:
+    best_name = next(iter(names), None)
+    own_rate = _operator_rate(prices, names)
+    if own_rate is None and used.reported_cost is not None:
         cost = money.from_dollars(used.reported_cost)
-        return Charge(cost, "priced", counts, {"reported": money.to_text(cost)}, next(iter(names), None))
-    elif listed := _listed_rate(provider, names, used.tier, at):
-        name, price = listed
-    else:
-        name, price, basis = (requested or next(iter(names), "")), _as_price(prices.fallback), "estimated"
+        return Charge(cost, "priced", counts, {"reported": money.to_text(cost)}, best_name)
+    rate = own_rate or _listed_rate(provider, names, used.tier, at)
+    basis: Basis = "priced" if rate else "estimated"
+    name, price = rate or (requested or best_name, _as_price(prices.fallback))
     cost = money.from_dollars(price.calc_price(used.usage)["total_price"])
     return Charge(cost, basis, counts, _rates(price, counts.get("input_tokens", 0)), name or None)
 
@@ -66,18 +70,23 @@ def _spellings(name: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys((given, bare, re.sub(_DATE_SUFFIX, "", bare))))
 
 
-def _operator_rate(prices: Prices, names: list[str]) -> tuple[str, ModelRate] | None:
+def _operator_rate(prices: Prices, names: list[str]) -> tuple[str, ModelPrice] | None:
     if not prices.models:
         return None
     rates = {name.lower(): (name, rate) for name, rate in prices.models.items()}
-    return next((rates[s] for name in names for s in _spellings(name) if s in rates), None)
+    for spelling in chain.from_iterable(map(_spellings, names)):
+        if spelling in rates:
+            name, rate = rates[spelling]
+            return name, _as_price(rate)
+    return None
 
 
 def _listed_rate(
     provider: str | None, names: list[str], tier: str | None, at: int
 ) -> tuple[str, ModelPrice] | None:
     for name in names:
-        if model := _listed_model(provider, name):
+        model = _listed_model(provider, name)
+        if model:
             price = model.get_prices(
                 datetime.fromtimestamp(at // 1000, UTC), {"service_tier": tier} if tier else None
             )

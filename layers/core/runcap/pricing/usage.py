@@ -1,6 +1,5 @@
 """What a model call used, by the provider's own account."""
 
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -8,11 +7,12 @@ from genai_prices import Usage
 from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 from genai_prices.types import Provider
 
-# OpenAI bills these per call, and reports them in the output rather than in `usage`.
-_TOOL_UNITS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+from runcap.domain.provider_apis import APIS, ProviderApi
 
 
-class Used(NamedTuple):
+class ReportedUsage(NamedTuple):
+    """A call's counts, and whatever else in its reply decides the price."""
+
     usage: Usage
     model: str | None = None
     tier: str | None = None
@@ -20,43 +20,44 @@ class Used(NamedTuple):
 
 
 def listed_provider(name: str | None) -> Provider | None:
+    """The price list's provider of this name."""
     return find_provider_by_id(get_snapshot().providers, name) if name else None
 
 
-def used_by(reply: Any, provider: str | None) -> Used | None:
-    """None when the reply has no usage that can be read."""
-    if not isinstance(reply, dict) or (shape := _shape(reply)) is None:
+def used_by(reply: Any, provider: str | None) -> ReportedUsage | None:
+    """What the reply says that the call used. None when it has no usage that can be read."""
+    if not isinstance(reply, dict):
         return None
-    maker, flavor = shape
-    # A provider's own reading comes first: xAI, for one, reports reasoning outside the output count.
-    own = listed_provider(provider) if maker == "openai" else None
-    if own is None or not any(extractor.api_flavor == flavor for extractor in own.extractors or ()):
-        own = listed_provider(maker)
-    assert own
+    for api in APIS.values():
+        flavor = api.usage_flavor(reply)
+        if flavor:
+            return _read(reply, provider, api, flavor)
+    return None
+
+
+def _read(reply: dict[str, Any], provider: str | None, api: ProviderApi, flavor: str) -> ReportedUsage | None:
     try:
-        model, usage = own.extract_usage(reply, api_flavor=flavor)
+        model, usage = _reader(provider, api, flavor).extract_usage(reply, api_flavor=flavor)
     except (ValueError, TypeError, AttributeError):
         return None
-    if flavor == "responses" and isinstance(output := reply.get("output"), list):
-        kinds = [part.get("type") for part in output if isinstance(part, dict)]
-        for kind, unit in _TOOL_UNITS.items():
+    output = reply.get("output")
+    if isinstance(output, list):
+        kinds = [item.get("type") for item in output if isinstance(item, dict)]
+        for kind, unit in api.billed_output_items.items():
             setattr(usage, unit, kinds.count(kind) or None)
     tier = reply.get("service_tier")
     cost = _openrouter_cost(reply.get("usage")) if provider == "openrouter" else None
-    return Used(usage, model, tier if isinstance(tier, str) else None, cost)
+    return ReportedUsage(usage, model, tier if isinstance(tier, str) else None, cost)
 
 
-def _shape(reply: Mapping[str, Any]) -> tuple[str, str] | None:
-    if "usageMetadata" in reply:
-        return "google", "default"
-    usage = reply.get("usage")
-    if not isinstance(usage, dict):
-        return None
-    if "prompt_tokens" in usage:
-        return "openai", "chat" if "completion_tokens" in usage else "embeddings"
-    if "input_tokens_details" in usage or reply.get("object") == "response":
-        return "openai", "responses"
-    return "anthropic", "default"
+def _reader(provider: str | None, api: ProviderApi, flavor: str) -> Provider:
+    """The provider's own reading of this shape of usage, if genai-prices has one. Else its maker's."""
+    own = listed_provider(provider) if api.usage_varies_by_provider else None
+    if own and any(extractor.api_flavor == flavor for extractor in own.extractors or ()):
+        return own
+    maker = listed_provider(api.usage_maker)
+    assert maker
+    return maker
 
 
 def _openrouter_cost(usage: Any) -> Decimal | None:
@@ -64,7 +65,8 @@ def _openrouter_cost(usage: Any) -> Decimal | None:
         return None
     parts = [usage.get("cost")]
     # With the user's own provider key, `cost` is only OpenRouter's fee.
-    if usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
+    details = usage.get("cost_details")
+    if usage.get("is_byok") and isinstance(details, dict):
         parts.append(details.get("upstream_inference_cost"))
     if all(isinstance(part, int | float) and 0 <= part < 1e9 for part in parts):
         return sum((Decimal(str(part)) for part in parts), Decimal(0))

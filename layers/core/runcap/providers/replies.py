@@ -5,35 +5,46 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from runcap.domain.provider_apis import APIS
+
 _EVENT_DATA = re.compile(rb"^data:(.*)$", re.MULTILINE)
 
 
 def summary_of(body: bytes) -> dict[str, Any]:
+    """The reply's fields, with later events laid over earlier ones. Empty if its usage never came."""
+    if _broke_off(body):
+        return {}
     summary: dict[str, Any] = {}
     for event in _events(body):
-        # Anthropic wraps the first event of a stream in `message`, and OpenAI each in `response`.
-        part = next((event[k] for k in ("response", "message") if isinstance(event.get(k), dict)), event)
-        for name, value in part.items():
-            if name == "usage" and isinstance(value, dict):
-                value = summary.get(name, {}) | {k: v for k, v in value.items() if v is not None}
-            elif name == "usage":
-                continue
-            summary[name] = value
-    # A stream that broke off has Anthropic's opening count, which lacks nearly all the output.
-    return {} if b"event: message_start" in body[:64] and b"event: message_delta" not in body else summary
+        for name, value in _unwrapped(event).items():
+            if name != "usage":
+                summary[name] = value
+            elif isinstance(value, dict):
+                counts = {unit: count for unit, count in value.items() if count is not None}
+                summary[name] = summary.get(name, {}) | counts
+    return summary
+
+
+def _broke_off(body: bytes) -> bool:
+    pairs = (api.stream_usage_events for api in APIS.values() if api.stream_usage_events)
+    return any(opening in body[:64] and closing not in body for opening, closing in pairs)
+
+
+def _unwrapped(event: dict[str, Any]) -> dict[str, Any]:
+    contents = (event.get(api.stream_envelope) for api in APIS.values() if api.stream_envelope)
+    return next((each for each in contents if isinstance(each, dict)), event)
 
 
 def _events(body: bytes) -> Iterator[dict[str, Any]]:
-    whole = body.lstrip()[:1] in (b"{", b"[")
-    texts = [body] if whole else [data for data in _EVENT_DATA.findall(body) if _may_count(data)]
+    is_plain_json = body.lstrip()[:1] in (b"{", b"[")
+    texts = [body] if is_plain_json else filter(_may_count, _EVENT_DATA.findall(body))
     for text in texts:
         try:
             parsed = json.loads(text)
         except (ValueError, RecursionError):
             continue
-        yield from (
-            event for event in (parsed if isinstance(parsed, list) else [parsed]) if type(event) is dict
-        )
+        events = parsed if isinstance(parsed, list) else [parsed]
+        yield from (event for event in events if isinstance(event, dict))
 
 
 def _may_count(data: bytes) -> bool:

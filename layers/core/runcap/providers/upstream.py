@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import httpx
 
+from runcap.domain.provider_apis import join_url
 from runcap.domain.units import SECOND
 from runcap.errors import ProviderSilent, ProviderUnreachable
 
@@ -18,23 +19,25 @@ _NOT_SENT_PREFIXES = ("x-forwarded-", "x-amzn-", "x-http-method", "x-method-over
 _NOT_RETURNED = _HOP_BY_HOP | {"content-encoding", "set-cookie"}
 
 
-class Reply(NamedTuple):
+class ProviderReply(NamedTuple):
+    """A provider's reply, read whole."""
+
     status: int
     headers: dict[str, str]
     body: bytes
 
 
 class Upstream:
+    """Every provider, behind one pool of connections."""
+
     def __init__(self, transport: httpx.BaseTransport, now: Callable[[], int]) -> None:
         # A transport and not a client: no cookie jar shared by callers, no redirects, and no logged URL.
         self._transport, self._now = transport, now
 
     def send(
         self, method: str, base: str, path: str, query: str, headers: Mapping[str, str], body: bytes
-    ) -> Reply:
-        # A base URL may be written with its version, as most providers' docs give it.
-        if base.endswith("/v1") and path.startswith("/v1/"):
-            path = path.removeprefix("/v1")
+    ) -> ProviderReply:
+        """Make the call. The two errors tell one that never left from one whose reply was lost."""
         sent = [
             (name.encode(), value.encode(errors="replace"))
             for name, value in headers.items()
@@ -42,7 +45,7 @@ class Upstream:
         ]
         request = httpx.Request(
             method,
-            base + path + (f"?{query}" if query else ""),
+            join_url(base, path) + (f"?{query}" if query else ""),
             headers=[*sent, (b"accept-encoding", b"gzip")],
             content=body,
             extensions={"timeout": httpx.Timeout(TIMEOUT / SECOND, connect=10).as_dict()},
@@ -60,7 +63,7 @@ class Upstream:
         except httpx.HTTPError as error:
             raise ProviderSilent(f"The provider's reply was lost ({type(error).__name__}).") from None
 
-    def _read(self, deadline: int, reply: httpx.Response) -> Reply:
+    def _read(self, deadline: int, reply: httpx.Response) -> ProviderReply:
         body = bytearray()
         try:
             for chunk in reply.iter_bytes():
@@ -70,4 +73,4 @@ class Upstream:
         finally:
             reply.close()
         headers = {name: value for name, value in reply.headers.items() if name not in _NOT_RETURNED}
-        return Reply(reply.status_code, headers, bytes(body))
+        return ProviderReply(reply.status_code, headers, bytes(body))

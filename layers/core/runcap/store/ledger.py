@@ -13,7 +13,7 @@ from runcap.domain.run import Run
 from runcap.domain.steps import Hold, Owner, Step
 from runcap.errors import NotFound
 from runcap.store.runs import BUCKETS, expiry, parse_run, parts_of, run_key
-from runcap.store.table import ABSENT, FORMAT, Item, Key, Table, document
+from runcap.store.table import ABSENT, FORMAT, Item, ItemKey, Table, document
 
 # Like BUCKETS, part of the stored format.
 INLINE_STEPS = 128
@@ -26,11 +26,11 @@ def _bucket_of(step: Step) -> int:
     return zlib.crc32(step.id.encode()) % BUCKETS
 
 
-def _bucket_key(run_id: str, bucket: int) -> Key:
+def _bucket_key(run_id: str, bucket: int) -> ItemKey:
     return f"BUCKET#{run_id}#{bucket}", "BUCKET"
 
 
-def _step_key(run_id: str, step_id: str) -> Key:
+def _step_key(run_id: str, step_id: str) -> ItemKey:
     return parts_of(run_id), f"STEP#{step_id}"
 
 
@@ -45,6 +45,8 @@ def _is_full(run: Run) -> bool:
 
 
 class Ledger:
+    """Each run's steps, tally and holds."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
 
@@ -95,7 +97,8 @@ class Ledger:
     ) -> Run:
         """One write to the tally, which also releases the step's hold."""
         change, names = f"SET active_at = :now{set_} ADD version :one{add}", None
-        if marks := step.marks - run.tally.marks:
+        marks = step.marks - run.tally.marks
+        if marks:
             change, values["marks"] = f"{change}, marks :marks", marks
         if step.kind == "gate":
             change, names = f"{change} REMOVE #hold", {"#hold": f"hold:{step.id}"}
@@ -116,13 +119,16 @@ class Ledger:
         return [step for step in missing if step.id not in counted]
 
     def steps(self, run_id: str) -> Iterator[Step]:
+        """Every step that is stored under the run, in no useful order."""
         for item in self._table.all(parts_of(run_id), prefix="STEP#"):
             yield Step.model_validate_json(item["doc"])
 
     def attribute(self, run_id: str, step: Step, owner: Owner) -> None:
+        """Give a provisional run's step its owner."""
         self._revise(run_id, step, {"owner": owner})
 
     def mark_moved(self, run_id: str, step: Step) -> None:
+        """Record that another run now has the step."""
         self._revise(run_id, step, {"moved": True})
 
     def _revise(self, run_id: str, step: Step, update: dict[str, Any]) -> None:
@@ -133,7 +139,10 @@ class Ledger:
             new=document(step.model_copy(update=update)),
             old=document(step),
         )
-        if not applied and item and (newer := Step.model_validate_json(item["doc"])) != step:
+        if applied or not item:
+            return
+        newer = Step.model_validate_json(item["doc"])
+        if newer != step:
             self._revise(run_id, newer, update)
 
     def hold(self, run: Run, hold: Hold) -> Run:
@@ -150,10 +159,12 @@ class Ledger:
         return _run_of(run, item)
 
     def release(self, run: Run, step_id: str) -> Run:
+        """Remove a hold without charging it."""
         names = {"#hold": f"hold:{step_id}"}
         return _run_of(
             run, self._table.update(run_key(run.id), "REMOVE #hold", "attribute_exists(doc)", names)[1]
         )
 
-    def bucket_keys(self, run: Run) -> list[Key]:
+    def bucket_keys(self, run: Run) -> list[ItemKey]:
+        """The records that hold the run's later receipts."""
         return [_bucket_key(run.id, bucket) for bucket in run.tally.bucket_steps]

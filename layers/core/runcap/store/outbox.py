@@ -3,46 +3,54 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runcap.domain.events import Event
+from runcap.domain.audit import AuditEvent
 from runcap.domain.units import DAY
 from runcap.store.runs import PENDING_ALERT, born
-from runcap.store.table import ABSENT, Key, Table, document
+from runcap.store.table import ABSENT, ItemKey, Table, document
 
 # Longer than any budget's period, since the record is what keeps an alert from being raised twice.
 REMEMBERED = 40 * DAY
 MAX_PENDING = 500  # in one delivery; the rest go in the next
 
 
-class Pending(NamedTuple):
-    key: Key
-    event: Event
+class PendingAlert(NamedTuple):
+    """An alert, and the channels that have taken it."""
+
+    key: ItemKey
+    event: AuditEvent
     sent_to: frozenset[str]
 
 
 class Outbox:
+    """Alerts, until every channel has taken them."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def add(self, name: str, event: Event) -> None:
+    def add(self, name: str, event: AuditEvent) -> None:
         """An alert with a name that has been used is dropped."""
         item = {"doc": document(event), "phase": PENDING_ALERT, "born": born(event.at, name)}
         self._table.put(
             (f"ALERT#{name}", "ALERT"), item | {"expires": (event.at + REMEMBERED) // 1000}, ABSENT
         )
 
-    def pending(self, fresh: Iterable[Key]) -> list[Pending]:
+    def pending(self, fresh: Iterable[ItemKey]) -> list[PendingAlert]:
         """`fresh` are those that the index may not show yet."""
         listed, _ = self._table.page(PENDING_ALERT, index="phase", limit=MAX_PENDING)
         items = self._table.get_many([*fresh, *((item["pk"], item["sk"]) for item in listed)])
         return [
-            Pending((i["pk"], i["sk"]), Event.model_validate_json(i["doc"]), frozenset(i.get("sent_to", ())))
+            PendingAlert(
+                (i["pk"], i["sk"]), AuditEvent.model_validate_json(i["doc"]), frozenset(i.get("sent_to", ()))
+            )
             for i in sorted((item for item in items if "phase" in item), key=lambda item: item["born"])
         ]
 
-    def mark_sent(self, key: Key, channel: str) -> None:
+    def mark_sent(self, key: ItemKey, channel: str) -> None:
+        """Record that one channel has taken the alert."""
         self._table.update(key, "ADD sent_to :channel", "attribute_exists(pk)", channel={channel})
 
-    def finish(self, key: Key) -> None:
+    def finish(self, key: ItemKey) -> None:
+        """Take the alert off the list."""
         self._table.update(key, "REMOVE phase", "attribute_exists(pk)")
 
     def take_turn(self, name: str, now: int, gap: int) -> bool:

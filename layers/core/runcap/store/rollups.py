@@ -10,60 +10,80 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from typing import NamedTuple
 
-from runcap.domain.spend import Cell, History, Spend, contribution
+from runcap.domain.spend import History, Spend, SpendKey, contribution
 from runcap.domain.steps import Step
 from runcap.store.runs import born, parts_of
-from runcap.store.table import ABSENT, FORMAT, Item, Key, Table, document
+from runcap.store.table import ABSENT, FORMAT, MAX_SORT_KEY_BYTES, Item, ItemKey, Table, document
 
-# A transaction takes 100 writes: an entry per step, and at most two cells.
+# A transaction takes 100 writes: an entry per step, and at most two rows of spend.
 STEPS_PER_TRANSACTION = 33
 _COUNTERS = "cesu"  # the fields of `Spend`
 
 
 class Posting(NamedTuple):
+    """A step, and the day that it counts on."""
+
     run: str
     step: Step
     day: date
     expires: int
 
     @property
-    def key(self) -> Key:
+    def key(self) -> ItemKey:
+        """The key of its entry in the run's timeline."""
         return parts_of(self.run), f"TIME#{born(self.step.at, self.step.id)}"
 
 
 def _stage(step: Step) -> int:
     """A stored step only moves forward: it may gain an owner, and it may move to another run."""
-    return 2 if step.moved else 1 if step.owner else 0
+    if step.moved:
+        return 2
+    return 1 if step.owner else 0
+
+
+def _row_key(key: SpendKey) -> ItemKey:
+    """A name that would make the key too long is cut. Escapes make a character as long as six bytes."""
+    item = key.item
+    while True:
+        names = json.dumps([key.workflow, key.client, item], ensure_ascii=False)
+        if len(names.encode()) <= MAX_SORT_KEY_BYTES or not item:
+            return f"SPEND#{key.day:%Y-%m}", names
+        item = item[:-1]
 
 
 class Rollups:
+    """What is derived from steps and ended runs."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
 
     def post(self, postings: Iterable[Posting]) -> None:
+        """Add each step to its day once. One that has since gained an owner or moved is corrected."""
         latest = list(
             {posting.key: posting for posting in sorted(postings, key=lambda p: _stage(p.step))}.values()
         )
         for start in range(0, len(latest), STEPS_PER_TRANSACTION):
-            batch, entries = latest[start : start + STEPS_PER_TRANSACTION], dict[Key, Item]()
+            batch, entries = latest[start : start + STEPS_PER_TRANSACTION], dict[ItemKey, Item]()
             # Nearly every step is new, so the entries are read only after a condition has failed.
             while batch and self._table.transact(self._writes(batch, entries)):
                 entries = {(e["pk"], e["sk"]): e for e in self._table.get_many(p.key for p in batch)}
                 batch = [p for p in batch if p.key not in entries or entries[p.key]["stage"] < _stage(p.step)]
 
-    def _writes(self, batch: list[Posting], entries: dict[Key, Item]) -> list[Item]:
+    def _writes(self, batch: list[Posting], entries: dict[ItemKey, Item]) -> list[Item]:
         writes = []
-        rows: dict[Key, dict[int, Spend]] = defaultdict(lambda: defaultdict(Spend))
+        rows: dict[ItemKey, dict[int, Spend]] = defaultdict(lambda: defaultdict(Spend))
 
         def add(step: Step, day: date, sign: int) -> None:
-            if found := contribution(step, day):
-                cell, spend = found
-                row = rows[f"SPEND#{day:%Y-%m}", json.dumps(cell[1:], ensure_ascii=False)]
+            found = contribution(step, day)
+            if found:
+                spend_key, spend = found
+                row = rows[_row_key(spend_key)]
                 row[day.day] = row[day.day].plus(spend, sign)
 
         for posting in batch:
             day, condition, values = posting.day, ABSENT, {}
-            if entry := entries.get(posting.key):
+            entry = entries.get(posting.key)
+            if entry:
                 day, condition, values = (
                     date.fromisoformat(entry["on_day"]),
                     "stage = :was",
@@ -87,13 +107,14 @@ class Rollups:
                 writes.append(self._table.updating(key, change, fmt=FORMAT, **amounts))
         return writes
 
-    def month(self, month: date) -> Iterator[tuple[Cell, Spend]]:
+    def month(self, month: date) -> Iterator[tuple[SpendKey, Spend]]:
+        """All the spend of the month that this day is in."""
         for item in self._table.all(f"SPEND#{month:%Y-%m}"):
             names = json.loads(item["sk"])
             for day in range(1, 32):
                 if item.get(f"s{day}"):
                     spend = Spend(*(item.get(f"{counter}{day}", 0) for counter in _COUNTERS))
-                    yield Cell(month.replace(day=day), *names), spend
+                    yield SpendKey(month.replace(day=day), *names), spend
 
     def timeline(self, run_id: str, cursor: str, limit: int) -> tuple[list[Step], str | None]:
         """A run's steps in time order. It trails the ledger by a second or two."""
@@ -102,9 +123,11 @@ class Rollups:
         return [Step.model_validate_json(item["doc"]) for item in items], last and last.removeprefix("TIME#")
 
     def change_history(self, workflow: str, change: Callable[[History], object]) -> None:
+        """Change a workflow's history."""
         self._table.change((f"HISTORY#{workflow}", "HISTORY"), History, change)
 
     def histories(self, workflows: Iterable[str]) -> dict[str, History]:
+        """Those that exist, by workflow."""
         items = self._table.get_many((f"HISTORY#{workflow}", "HISTORY") for workflow in workflows)
         return {
             item["pk"].removeprefix("HISTORY#"): History.model_validate_json(item["doc"]) for item in items

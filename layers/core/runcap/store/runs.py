@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from runcap.domain.events import Event
+from runcap.domain.audit import AuditEvent
 from runcap.domain.run import LIVE_STATES, Run
 from runcap.domain.steps import Hold, Tally
 from runcap.domain.timing import LEASE
 from runcap.domain.units import DAY
 from runcap.errors import NotFound, Unavailable
-from runcap.store.table import ABSENT, MAX_ATTEMPTS, Item, Key, Table, document
+from runcap.store.table import ABSENT, MAX_ATTEMPTS, Item, ItemKey, Table, document
 
 PENDING_ALERT = "alert"
 RENEWALS_AT_ONCE = 2000  # a run of 200,000 steps would outlast the function
@@ -22,7 +22,8 @@ BUCKETS = 64
 _BUCKET_NAMES = [(bucket, f"n{bucket}", f"c{bucket}") for bucket in range(BUCKETS)]
 
 
-def run_key(run_id: str) -> Key:
+def run_key(run_id: str) -> ItemKey:
+    """The key of a run's record."""
     return f"RUN#{run_id}", "RUN"
 
 
@@ -32,6 +33,7 @@ def parts_of(run_id: str) -> str:
 
 
 def born(at: int, name: str) -> str:
+    """A key that sorts by time."""
     return f"{at:013}.{name}"
 
 
@@ -41,12 +43,14 @@ def expiry(run: Run, now: int) -> int:
 
 
 def parse_run(item: Item) -> Run:
+    """Read a run's record, both halves."""
     run = Run.model_validate_json(item["doc"])
     cost, steps = item.get("cost", 0), item.get("steps", 0)
     bucket_steps = {}
     if "spilled" in item:
         for bucket, count_name, cost_name in _BUCKET_NAMES:
-            if count := item.get(count_name):
+            count = item.get(count_name)
+            if count:
                 bucket_steps[bucket] = count
                 steps += count
                 cost += item[cost_name]
@@ -81,15 +85,19 @@ def _listing(state: str, workflow: str | None) -> tuple[str, str]:
 
 
 class Runs:
+    """Every run, by id and by state."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
 
     def get(self, run_id: str) -> Run | None:
+        """The run as it stands."""
         # An id can come from a URL or a webhook's body, and DynamoDB refuses an overlong key.
         item = self._table.get(run_key(run_id)) if len(run_id) < 64 and run_id.isascii() else None
         return parse_run(item) if item else None
 
     def get_many(self, run_ids: Iterable[str], unreadable: Callable[[str], None] | None = None) -> list[Run]:
+        """Those that exist. With `unreadable`, a damaged one is reported to it and left out."""
         runs = []
         for item in self._table.get_many(run_key(run_id) for run_id in run_ids):
             try:
@@ -144,7 +152,8 @@ class Runs:
         change = "SET doc = :doc" + "".join(f", {name} = :{name}" for name in kept) + " ADD rev :one"
         if {e.id for e in new.executions} - {e.id for e in old.executions}:
             change += ", version :one"
-        if dropped := [name for name in derived if name not in kept]:
+        dropped = [name for name in derived if name not in kept]
+        if dropped:
             change += " REMOVE " + ", ".join(dropped)
         condition = "rev = :rev"
         if version is not None:
@@ -162,10 +171,11 @@ class Runs:
                 item |= {"phase": PENDING_ALERT, "born": f"{name}.{run.id}"}
             self._table.put((parts_of(run.id), f"EVENT#{name}"), item, ABSENT)
 
-    def events(self, run_id: str, cursor: str, limit: int) -> tuple[list[Event], str | None]:
+    def events(self, run_id: str, cursor: str, limit: int) -> tuple[list[AuditEvent], str | None]:
+        """A page of the audit trail, oldest first, and the cursor of the next."""
         after = f"EVENT#{cursor}" if cursor else ""
         items, last = self._table.page(parts_of(run_id), prefix="EVENT#", after=after, limit=limit)
-        return [Event.model_validate_json(i["doc"]) for i in items], last and last.removeprefix("EVENT#")
+        return [AuditEvent.model_validate_json(i["doc"]) for i in items], last and last.removeprefix("EVENT#")
 
     def page(
         self, states: Iterable[str], workflow: str | None, cursor: str, limit: int
@@ -183,18 +193,21 @@ class Runs:
         return runs, newest[-1] if newest and (more or len(found) > limit) else None
 
     def live_ids(self, workflow: str | None = None) -> Iterator[str]:
+        """The ids of live runs, from an index that can be a moment behind."""
         # In the order of the states, so that a run moving on meanwhile is met twice rather than never.
         for state in LIVE_STATES:
             index, partition = _listing(state, workflow)
             yield from (item["pk"].removeprefix("RUN#") for item in self._table.all(partition, index=index))
 
     def keep_text(self, run: Run, name: str, text: str, now: int) -> None:
+        """Store a text that is too large for the run's record."""
         self._table.put((parts_of(run.id), f"TEXT#{name}"), {"doc": text, "expires": expiry(run, now)})
 
     def text(self, run_id: str, name: str) -> str | None:
+        """A text that was kept."""
         return self._table.get((parts_of(run_id), f"TEXT#{name}")).get("doc")
 
-    def renew(self, run: Run, now: int, also: Iterable[Key]) -> bool:
+    def renew(self, run: Run, now: int, also: Iterable[ItemKey]) -> bool:
         """Put off the expiry of what belongs to a long-lived run. False if some is left for another call."""
         until = expiry(run, now)
         stale = (i for i in self._table.all(parts_of(run.id)) if i["expires"] < until - DAY // 1000)

@@ -7,24 +7,28 @@ from typing import Any, NamedTuple, TypeVar
 from botocore.exceptions import BotoCoreError, ClientError
 from pydantic import BaseModel
 
-from runcap.errors import Unavailable
+from runcap.errors import Unavailable, Unstorable
 
 FORMAT = 1
 MAX_ATTEMPTS = 30  # of a write that keeps losing to other writers
 BATCH_SIZE = 100
+MAX_SORT_KEY_BYTES = 1024
 ABSENT = "attribute_not_exists(pk)"
 
 Item = dict[str, Any]
-Key = tuple[str, str]
+ItemKey = tuple[str, str]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Written(NamedTuple):
+class WriteResult(NamedTuple):
+    """Whether a conditional write was made."""
+
     applied: bool
     item: Item  # after the write, or as it stands when the condition failed; empty if there is none
 
 
 def encode(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain values in DynamoDB's typed form. None is no attribute."""
     typed: dict[str, Any] = {}
     for name, value in values.items():
         kind = type(value)
@@ -40,6 +44,7 @@ def encode(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def decode(typed: Mapping[str, Any]) -> Item:
+    """An item in plain values. One of a later format is refused."""
     item = {
         name: int(value) if kind == "N" else value
         for name, pair in typed.items()
@@ -51,10 +56,11 @@ def decode(typed: Mapping[str, Any]) -> Item:
 
 
 def document(model: BaseModel) -> str:
+    """A model as it is stored."""
     return model.model_dump_json(exclude_defaults=True)
 
 
-def _key(key: Key) -> dict[str, Any]:
+def _key(key: ItemKey) -> dict[str, Any]:
     return {"pk": {"S": key[0]}, "sk": {"S": key[1]}}
 
 
@@ -63,19 +69,25 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except (ClientError, BotoCoreError) as error:
+        if isinstance(error, ClientError) and error.response["Error"]["Code"] == "ValidationException":
+            raise Unstorable(f"DynamoDB refuses a record: {error}") from error
         raise Unavailable(f"DynamoDB failed: {error}") from error
 
 
 class Table:
+    """Reads are consistent, and failures are raised as `Unavailable`."""
+
     def __init__(self, dynamodb: Any, name: str, sleep: Callable[[int], None]) -> None:
         self._dynamodb, self._name, self._sleep = dynamodb, name, sleep
 
-    def get(self, key: Key) -> Item:
+    def get(self, key: ItemKey) -> Item:
+        """The item, or an empty one."""
         with _translated():
             reply = self._dynamodb.get_item(TableName=self._name, Key=_key(key), ConsistentRead=True)
         return decode(reply.get("Item", {}))
 
-    def get_many(self, keys: Iterable[Key]) -> list[Item]:
+    def get_many(self, keys: Iterable[ItemKey]) -> list[Item]:
+        """The items that exist, in no order."""
         pending, items = [_key(key) for key in dict.fromkeys(keys)], []
         throttled = 0
         while pending:
@@ -85,41 +97,48 @@ class Table:
                     RequestItems={self._name: {"Keys": batch, "ConsistentRead": True}}
                 )
             items += [decode(item) for item in reply["Responses"].get(self._name, ())]
-            if left := reply.get("UnprocessedKeys", {}).get(self._name):
+            left = reply.get("UnprocessedKeys", {}).get(self._name)
+            if left:
                 pending += left["Keys"]
-                self._back_off(throttled := throttled + 1)
+                throttled += 1
+                self._back_off(throttled)
         return items
 
-    def put(self, key: Key, item: Mapping[str, Any], condition: str = "", **values: Any) -> Written:
+    def put(self, key: ItemKey, item: Mapping[str, Any], condition: str = "", **values: Any) -> WriteResult:
+        """Replace the item, if the condition holds."""
         return self._write(self._dynamodb.put_item, self.putting(key, item, condition, **values)["Put"])
 
     def update(
         self,
-        key: Key,
+        key: ItemKey,
         change: str,
         condition: str = "",
         names: Mapping[str, str] | None = None,
         **values: Any,
-    ) -> Written:
+    ) -> WriteResult:
+        """Apply an update expression, if the condition holds."""
         request = self.updating(key, change, condition, names, **values)["Update"]
         return self._write(self._dynamodb.update_item, {**request, "ReturnValues": "ALL_NEW"})
 
-    def delete(self, key: Key) -> None:
+    def delete(self, key: ItemKey) -> None:
+        """Remove the item, if there is one."""
         with _translated():
             self._dynamodb.delete_item(TableName=self._name, Key=_key(key))
 
-    def putting(self, key: Key, item: Mapping[str, Any], condition: str = "", **values: Any) -> Item:
+    def putting(self, key: ItemKey, item: Mapping[str, Any], condition: str = "", **values: Any) -> Item:
+        """A put, for `transact`."""
         typed = encode({**item, "pk": key[0], "sk": key[1], "fmt": FORMAT})
         return {"Put": self._request({"Item": typed}, condition, None, values)}
 
     def updating(
         self,
-        key: Key,
+        key: ItemKey,
         change: str,
         condition: str = "",
         names: Mapping[str, str] | None = None,
         **values: Any,
     ) -> Item:
+        """An update, for `transact`."""
         return {
             "Update": self._request({"Key": _key(key), "UpdateExpression": change}, condition, names, values)
         }
@@ -135,8 +154,11 @@ class Table:
                     if error.response["Error"]["Code"] != "TransactionCanceledException":
                         raise
                     reasons = [reason.get("Code") for reason in error.response["CancellationReasons"]]
-            if failed := [i for i, reason in enumerate(reasons) if reason == "ConditionalCheckFailed"]:
+            failed = [i for i, reason in enumerate(reasons) if reason == "ConditionalCheckFailed"]
+            if failed:
                 return failed
+            if "ValidationError" in reasons:
+                raise Unstorable("DynamoDB refuses a record in a transaction.")
             # A conflict or throttling inside a transaction is not retried by the SDK.
             self._back_off(attempt)
         raise AssertionError("unreachable")
@@ -171,16 +193,18 @@ class Table:
         return [decode(item) for item in reply["Items"]], last[sort_key]["S"] if last else None
 
     def all(self, partition: str, *, prefix: str = "", index: str = "") -> Iterator[Item]:
+        """Every item of a partition."""
         cursor: str | None = ""
         while cursor is not None:
             after, before = ("", cursor) if index else (cursor, "")
             items, cursor = self.page(partition, prefix=prefix, after=after, before=before, index=index)
             yield from items
 
-    def load(self, key: Key, model: type[Model]) -> Model:
+    def load(self, key: ItemKey, model: type[Model]) -> Model:
+        """The item's document, or the model's defaults."""
         return model.model_validate_json(self.get(key).get("doc", "{}"))
 
-    def change(self, key: Key, model: type[Model], change: Callable[[Model], object]) -> Model:
+    def change(self, key: ItemKey, model: type[Model], change: Callable[[Model], object]) -> Model:
         """Read, change and write a document, and start again if another writer came between."""
         item = self.get(key)
         for attempt in range(1, MAX_ATTEMPTS + 1):
@@ -213,13 +237,13 @@ class Table:
             )
         return request
 
-    def _write(self, operation: Callable[..., Any], request: Item) -> Written:
+    def _write(self, operation: Callable[..., Any], request: Item) -> WriteResult:
         if "ConditionExpression" in request:
             request["ReturnValuesOnConditionCheckFailure"] = "ALL_OLD"
         with _translated():
             try:
-                return Written(True, decode(operation(**request).get("Attributes", {})))
+                return WriteResult(True, decode(operation(**request).get("Attributes", {})))
             except ClientError as error:
                 if error.response["Error"]["Code"] != "ConditionalCheckFailedException":
                     raise
-                return Written(False, decode(error.response.get("Item", {})))
+                return WriteResult(False, decode(error.response.get("Item", {})))

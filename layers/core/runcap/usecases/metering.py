@@ -1,4 +1,4 @@
-"""Charges steps, and turns a breach or a spent budget into a request to stop."""
+"""Charges steps to runs, each exactly once."""
 
 import json
 from collections.abc import Iterable
@@ -7,38 +7,41 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from runcap.domain import lifecycle
-from runcap.domain.controls import Block
-from runcap.domain.events import RUNCAP
+from runcap.domain import limits
 from runcap.domain.log import Log
 from runcap.domain.run import Run
-from runcap.domain.steps import MAX_LATE_STEPS, MAX_STEPS, Charge, Step
+from runcap.domain.steps import Charge, Step
 from runcap.errors import TooLarge, Unavailable
 from runcap.pricing.logs import price_log
 from runcap.services import Services
-from runcap.usecases import finding
-from runcap.usecases.waking import tell_reconciler
+from runcap.usecases import enforcement, run_lookup
 
 MAX_KEPT_BYTES = 300_000  # of a result, or of a step's two payloads; an item holds 400 KB
 MAX_MOVES = 5
 
 
 def record(app: Services, log: Log, label: str) -> Run:
+    """Price and charge what a workflow has logged. The run that comes back has the tally to reply with."""
     step = log.step
     assert step.execution
-    step.take(price_log(app.config().prices, log))
-    link, run = finding.run_of(app, step.execution, label)
-    if run.tally.steps >= MAX_STEPS + MAX_LATE_STEPS:
-        raise TooLarge(f"A run takes {MAX_STEPS:,} steps at most, and this one has been asked to stop.")
-    run = enforce(app, charge(app, run, step, label), step.execution, spending=step.spends)
-    finding.remember(app, link, run)
-    if run.terms.keep_payloads and (log.request_payload, log.response_payload) != (None, None):
+    step.take(price_log(app.cache.config().prices, log))
+    link, run = run_lookup.run_of(app, step.execution, label)
+    if limits.is_full(run.tally):
+        raise TooLarge(
+            f"A run takes {limits.MAX_STEPS:,} steps at most, and this one has been asked to stop."
+        )
+    run = charge(app, run, step, label)
+    run = enforcement.enforce(app, run, step.execution, spending=step.spends)
+    app.cache.remember_run(link, run)
+    has_payloads = log.request_payload is not None or log.response_payload is not None
+    if run.terms.keep_payloads and has_payloads:
         payloads = {"request": log.request_payload, "response": log.response_payload}
         app.runs.keep_text(run, f"payloads.{step.id}", as_kept(payloads), step.at)
     return run
 
 
 def as_kept(value: Any) -> str:
+    """The value as JSON that fits one record, or else its beginning."""
     text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
     with suppress(ValueError):  # nested more deeply than the operator API could return
         if len(text) <= MAX_KEPT_BYTES:
@@ -55,7 +58,7 @@ def charge(app: Services, run: Run, step: Step, label: str | None = None) -> Run
         run, counted = app.ledger.count(run, stored, app.now())
         if counted and not run.closed:
             return run
-        home = finding.review(app, run, step.execution, label) if run.closed else run
+        home = run_lookup.recheck(app, run, step.execution, label) if run.closed else run
         if home.id != run.id:
             # After a reset, a key that the old run has counted is a coincidence, and that step stays.
             stays = counted and not run.merged_into
@@ -66,20 +69,14 @@ def charge(app: Services, run: Run, step: Step, label: str | None = None) -> Run
         elif counted:
             return home
         else:
-            run = return_to_stopping(app, home)
+            run = enforcement.reopen_for_call(app, home)
     raise Unavailable(f"Run {run.id} keeps changing. Try again.")
-
-
-def return_to_stopping(app: Services, run: Run) -> Run:
-    if run.outcome:
-        run = app.runs.change(run, lambda r: lifecycle.acts_after_end(r, app.now()))
-        tell_reconciler(app, run)
-    return run
 
 
 def _as_part_of(run: Run, step: Step) -> Step:
     step = step.model_copy(update={"owner": run.owner, "moved": False})
-    if step.kind == "agent" and step.model and run.launch and step.slug in run.launch.gated_agents:
+    gated_agents = run.launch.gated_agents if run.launch else []
+    if step.kind == "agent" and step.model and step.slug in gated_agents:
         step.take(Charge(0, "charged_at_gate", step.counts or {}))
     return step
 
@@ -98,50 +95,9 @@ def recount(app: Services, run: Run, steps: Iterable[Step]) -> Run:
 
 
 def charge_lost_calls(app: Services, run: Run) -> Run:
-    """A hold that has expired is a gate call whose outcome never came."""
+    """Charge each hold that has expired: it is a gate call whose outcome never came."""
     for hold in run.tally.holds.values():
         if hold.expires_at <= app.now():
             charge(app, run, hold.step)
             run = app.ledger.release(run, hold.step.id)
-    return run
-
-
-def is_due(app: Services, run: Run, *, spending: bool) -> bool:
-    """Whether there is a reason to stop that the run's record does not have yet."""
-    if run.stop:
-        return False
-    if run.tally.steps >= MAX_STEPS or (run.breach(app.now()) and not run.limits_have_acted):
-        return True
-    block = block_on(app, run) if spending else None
-    return block is not None and not (run.would_stop and block.observe)
-
-
-def block_on(app: Services, run: Run) -> Block | None:
-    return app.controls().block(run.workflow, run.terms.client, app.now(), observe=run.terms.observe)
-
-
-def enforce(app: Services, run: Run, execution_id: str | None, *, spending: bool) -> Run:
-    """For a run that is calling us, and will hear the answer."""
-    # The caller may be a retry, which lifts some stops and whose wait does not count as time.
-    liftable = run.stop and not run.stop.binding and run.stop.reason not in ("cost", "time")
-    late = not run.limits_have_acted and run.over_time(app.now())
-    if liftable or late or run.all_over:
-        reviewed = finding.review(app, run, execution_id)
-        run = reviewed if reviewed.id == run.id or run.merged_into else run
-    if run.closed or not is_due(app, run, spending=spending):
-        return run
-    now, block = app.now(), block_on(app, run) if spending else None
-
-    def check(run: Run) -> None:
-        lifecycle.check_limits(run, now, own_call=True)
-        if block:
-            lifecycle.enforce(run, now, block.reason, block.text, own_call=True, observe=block.observe)
-        if run.tally.steps >= MAX_STEPS:
-            lifecycle.request_stop(
-                run, now, None, RUNCAP, f"It has reached {MAX_STEPS:,} steps.", own_call=True
-            )
-
-    run = app.runs.change_live(run, check)
-    if run.stop:
-        tell_reconciler(app, run)
     return run

@@ -8,14 +8,10 @@ from typing import Any, NamedTuple
 from runcap import errors
 from runcap.telemetry import logger
 
-Event = Mapping[str, Any]
-Reply = dict[str, Any]
+LambdaEvent = Mapping[str, Any]
+LambdaReply = dict[str, Any]
 
-# glibc keeps freed memory for reuse up to the size of the largest block that it has seen freed. Without
-# this one, each large request faults in its buffers afresh: a third of the gate's CPU at 1 MB.
-bytes(16 * 1024 * 1024)
-
-_STATUS: dict[type[Exception], tuple[int, str]] = {
+_STATUS: dict[type, tuple[int, str]] = {
     errors.Invalid: (400, "invalid"),
     errors.Unauthorized: (401, "unauthorized"),
     errors.Refused: (402, "refused"),
@@ -32,23 +28,29 @@ _STATUS: dict[type[Exception], tuple[int, str]] = {
 
 
 class Problem(NamedTuple):
+    """An error as HTTP gives it."""
+
     status: int
     code: str
     message: str
 
     @classmethod
     def of(cls, error: Exception) -> "Problem":
-        status, code = _STATUS.get(type(error), (500, "internal"))
+        """Translate an error. One that is runcap's own fault is logged."""
+        known = (_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+        status, code = next(known, (500, "internal"))
         if status in (500, 503):
             logger().exception("A request failed")
         return cls(status, code, "runcap failed. Its log has the cause." if status == 500 else str(error))
 
     @property
     def body(self) -> dict[str, Any]:
+        """The JSON to reply with."""
         return {"error": {"code": self.code, "message": self.message}}
 
 
-def json_reply(status: int, body: Any, **headers: str) -> Reply:
+def json_reply(status: int, body: Any, **headers: str) -> LambdaReply:
+    """A reply with a JSON body."""
     return {
         "statusCode": status,
         "headers": {"content-type": "application/json", **headers},
@@ -56,12 +58,14 @@ def json_reply(status: int, body: Any, **headers: str) -> Reply:
     }
 
 
-def body_bytes(event: Event) -> bytes:
+def body_bytes(event: LambdaEvent) -> bytes:
+    """The request's body."""
     body: str = event.get("body") or ""
     return b64decode(body) if event.get("isBase64Encoded") else body.encode(errors="replace")
 
 
-def json_object(event: Event) -> dict[str, Any]:
+def json_object(event: LambdaEvent) -> dict[str, Any]:
+    """The request's body, which must be a JSON object."""
     try:
         body = json.loads(body_bytes(event) if event.get("isBase64Encoded") else event.get("body") or "")
     except RecursionError:
@@ -73,10 +77,12 @@ def json_object(event: Event) -> dict[str, Any]:
     return body
 
 
-def bearer(event: Event) -> str:
+def bearer(event: LambdaEvent) -> str:
+    """The key in the Authorization header, or ""."""
     scheme, _, secret = event["headers"].get("authorization", "").strip().partition(" ")
     return str(secret.strip()) if scheme.lower() == "bearer" else ""
 
 
-def method_of(event: Event) -> str:
+def method_of(event: LambdaEvent) -> str:
+    """The request's method."""
     return str(event["requestContext"]["http"]["method"])

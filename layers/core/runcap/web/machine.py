@@ -3,21 +3,21 @@
 import re
 from typing import Any
 
-from runcap.domain import money
 from runcap.domain.executions import parse_execution_id
 from runcap.domain.log import MAX_ERROR, read_log
-from runcap.domain.run import Run
 from runcap.domain.text import clip, redact
 from runcap.errors import Invalid, NotFound
 from runcap.services import Services
-from runcap.usecases import access, claims, metering
-from runcap.web.http import Event, Problem, Reply, bearer, json_object, json_reply, method_of
+from runcap.usecases import access, metering, workflow_requests
+from runcap.web.http import LambdaEvent, LambdaReply, Problem, bearer, json_object, json_reply, method_of
+from runcap.web.tally import tally_of
 
 # A base URL with a trailing slash doubles the first one. The label is any text from a webhook's body.
 _ROUTE = re.compile(r"/+api/machine/(?:health|workflow-executions/(.*)/(logs|terminate|complete))/?")
 
 
-def handle(app: Services, event: Event) -> Reply:
+def handle(app: Services, event: LambdaEvent) -> LambdaReply:
+    """Answer one call."""
     try:
         route = _ROUTE.fullmatch(event["rawPath"])
         if route is None or method_of(event) != "POST":
@@ -30,7 +30,7 @@ def handle(app: Services, event: Event) -> Reply:
         if action == "logs":
             log = read_log(body, _execution_id(body), app.now(), spare_key=str(app.random.random()))
             return json_reply(201, {"data": tally_of(metering.record(app, log, label), app.now())})
-        return _claim(app, action, label, body)
+        return _terminate_or_complete(app, action, label, body)
     except Exception as error:
         problem = Problem.of(error)
         return json_reply(problem.status, problem.body)
@@ -43,26 +43,11 @@ def _execution_id(body: dict[str, Any]) -> str:
     return execution_id
 
 
-def _claim(app: Services, action: str, label: str, body: dict[str, Any]) -> Reply:
+def _terminate_or_complete(app: Services, action: str, label: str, body: dict[str, Any]) -> LambdaReply:
     if action == "terminate":
         reason = redact(clip(str(body.get("reason") or "The workflow asked to stop."), MAX_ERROR))
-        run = claims.terminate(app, _execution_id(body), label, reason)
+        run = workflow_requests.terminate(app, _execution_id(body), label, reason)
     else:
-        run = claims.complete(app, _execution_id(body), label, body.get("result_payload"))
+        run = workflow_requests.complete(app, _execution_id(body), label, body.get("result_payload"))
     message = "The run has ended." if run.outcome else "Noted. The run ends when n8n says that it has."
     return json_reply(200, {"data": {"message": message, "state": run.state}})
-
-
-def tally_of(run: Run, now: int) -> dict[str, Any]:
-    terms = run.terms
-    return {
-        "max_time": None if terms.max_time is None else seconds(terms.max_time),
-        "time_consumed": seconds(run.elapsed(now)),
-        "max_cost": None if terms.max_cost is None else money.to_number(terms.max_cost),
-        "cost_consumed": money.to_number(run.tally.cost),
-        "abort": run.abort,
-    }
-
-
-def seconds(span: int) -> float:
-    return span // 1000 if span % 1000 == 0 else span / 1000

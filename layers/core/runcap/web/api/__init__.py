@@ -13,7 +13,7 @@ from runcap.usecases import access
 from runcap.web.api import doctor, mistakes, runs, settings, spend, workflows
 from runcap.web.api.document import document_of, methods_at
 from runcap.web.api.shared import ERRORS, router
-from runcap.web.http import Event, Problem, Reply, bearer, json_object, json_reply, method_of
+from runcap.web.http import LambdaEvent, LambdaReply, Problem, bearer, json_object, json_reply, method_of
 
 __all__ = ["doctor", "handle", "openapi", "runs", "settings", "spend", "workflows"]
 
@@ -22,6 +22,7 @@ _resolver = APIGatewayHttpResolver(enable_validation=True)
 
 @router.get("/openapi.json", responses={200: {"description": "This document"}, **ERRORS})
 def openapi() -> dict[str, Any]:
+    """The OpenAPI document."""
     return document_of(_resolver)
 
 
@@ -44,7 +45,8 @@ _resolver.exception_handler(NotFoundError)(_no_route)
 _resolver.include_router(router, prefix="/api/v1")
 
 
-def handle(app: Services, event: Event) -> Reply:
+def handle(app: Services, event: LambdaEvent) -> LambdaReply:
+    """Answer one request."""
     try:
         # The key is checked before any routing, so that no route can forget to.
         key = access.authenticate(

@@ -10,6 +10,7 @@ from aws_lambda_powertools.event_handler.openapi.models import HTTPBearer
 
 @cache
 def document_of(resolver: APIGatewayHttpResolver) -> dict[str, Any]:
+    """Build the document."""
     document = resolver.get_openapi_schema(
         title="runcap operator API",
         version="1",
@@ -20,7 +21,8 @@ def document_of(resolver: APIGatewayHttpResolver) -> dict[str, Any]:
     for operations in document["paths"].values():
         for operation in operations.values():
             operation["responses"].pop("422", None)  # Powertools' own reply, which runcap replaces
-            if body := operation.get("requestBody"):  # no body means no options
+            body = operation.get("requestBody")
+            if body:  # no body means no options
                 name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
                 body["required"] = "required" in schemas[name]
     for name in ("HTTPValidationError", "ValidationError", "ResponseValidationError"):
@@ -33,6 +35,7 @@ def document_of(resolver: APIGatewayHttpResolver) -> dict[str, Any]:
 
 
 def methods_at(document: dict[str, Any], path: str) -> list[str]:
+    """The methods that this path takes."""
     return [
         method.upper()
         for template, operations in document["paths"].items()

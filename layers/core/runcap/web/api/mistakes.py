@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runcap.domain.problems import explain
+from runcap.domain.mistakes import explain
 from runcap.errors import Invalid
 
 MAX_MISTAKES = 10
@@ -36,6 +36,7 @@ def checked_json(body: dict[str, Any]) -> str:
 
 
 def describe(errors: Sequence[Mapping[str, Any]]) -> str:
+    """A sentence for each of pydantic's first errors."""
     return " ".join(_sentence(error) for error in errors[:MAX_MISTAKES])
 
 
@@ -43,9 +44,10 @@ def _sentence(error: Mapping[str, Any]) -> str:
     # The first part of a location says only whether it is in the path, the query or the body.
     mistake, kind = explain({**error, "loc": error["loc"][1:]}), error["type"]
     cause = mistake.cause.removeprefix("String ").replace(" or ''", " or empty")
+    expected = _KINDS.get(kind.partition("_")[0])
     if kind == "string_pattern_mismatch":
         cause = f"should be {_PATTERNS[mistake.place]}"
-    elif expected := _KINDS.get(kind.partition("_")[0]):
+    elif expected:
         cause = f"should be {expected}"
     elif kind == "extra_forbidden" and len(mistake.path) == 1:
         cause = "is not a known field"

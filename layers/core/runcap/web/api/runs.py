@@ -4,23 +4,29 @@ from typing import Annotated, Any, Literal
 
 from aws_lambda_powertools.event_handler.openapi.params import Path, Query
 
-from runcap.domain.run import LIVE_STATES, STATES, Run, State
+from runcap.domain.run import Run, State
 from runcap.errors import NotFound
-from runcap.usecases import operating
-from runcap.web.api.shared import Body, Cursor, Note, One, Page, WorkflowQuery, actor, app, replies, router
-from runcap.web.api.views import EventView, RunDetail, RunView, StepView
+from runcap.usecases import operator_actions, run_queries
+from runcap.web.api.shared import Body, Cursor, Note, WorkflowQuery, actor, app, replies, router
+from runcap.web.views.runs import EventView, RunDetail, RunView, StepView
+from runcap.web.views.shared import One, Page
 
 
 class Termination(Body):
+    """A request that a run stop."""
+
     reason: Note = None
     force: bool = False
 
 
 class Attestation(Body):
+    """An operator's word that n8n is not running a run."""
+
     note: Note = None
 
 
 def one_run(run: Run) -> One[RunView]:
+    """A run as a reply."""
     return One(data=RunView.of(run, app().now()))
 
 
@@ -32,9 +38,9 @@ def list_runs(
     cursor: Cursor = "",
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> Page[RunView]:
-    runs, following = operating.list_runs(
+    runs, following = run_queries.list_runs(
         app(),
-        states=STATES if state == "" else LIVE_STATES if state == "live" else (state,),
+        states=run_queries.STATE_FILTERS[state],
         workflow=workflow or None,
         execution=execution or None,
         cursor=cursor,
@@ -45,8 +51,8 @@ def list_runs(
 
 @router.get("/runs/<run_id>", summary="A run", responses=replies(One[RunDetail]))
 def get_run(run_id: str) -> One[RunDetail]:
-    run = operating.get_run(app(), run_id)
-    result = operating.kept(app(), run, "result") if run.completed else None
+    run = run_queries.get_run(app(), run_id)
+    result = run_queries.kept(app(), run, "result") if run.completed else None
     return One(data=RunDetail(**dict(RunView.of(run, app().now())), result=result))
 
 
@@ -56,7 +62,7 @@ def get_run(run_id: str) -> One[RunDetail]:
 def list_steps(
     run_id: str, cursor: Cursor = "", limit: Annotated[int, Query(ge=1, le=1000)] = 500
 ) -> Page[StepView]:
-    steps, following = operating.steps_of(app(), operating.get_run(app(), run_id), cursor, limit)
+    steps, following = run_queries.steps_of(app(), run_queries.get_run(app(), run_id), cursor, limit)
     return Page(data=[StepView.of(step) for step in steps], next_cursor=following)
 
 
@@ -66,7 +72,7 @@ def list_steps(
     responses=replies(One[dict[str, Any]]),
 )
 def get_payloads(run_id: str, step_id: Annotated[str, Path(max_length=20)]) -> One[dict[str, Any]]:
-    payloads = operating.kept(app(), operating.get_run(app(), run_id), f"payloads.{step_id}")
+    payloads = run_queries.kept(app(), run_queries.get_run(app(), run_id), f"payloads.{step_id}")
     if payloads is None:
         raise NotFound("No payloads were kept for this step.")
     return One(data=payloads)
@@ -76,14 +82,14 @@ def get_payloads(run_id: str, step_id: Annotated[str, Path(max_length=20)]) -> O
 def list_events(
     run_id: str, cursor: Cursor = "", limit: Annotated[int, Query(ge=1, le=1000)] = 500
 ) -> Page[EventView]:
-    events, following = app().runs.events(operating.get_run(app(), run_id).id, cursor, limit)
+    events, following = app().runs.events(run_queries.get_run(app(), run_id).id, cursor, limit)
     return Page(data=[EventView.of(event) for event in events], next_cursor=following)
 
 
 @router.post("/runs/<run_id>/terminate", summary="Ask for a run to stop", responses=replies(One[RunView]))
 def terminate(run_id: str, body: Termination) -> One[RunView]:
-    run = operating.get_run(app(), run_id)
-    return one_run(operating.terminate(app(), run, actor(), body.reason, force=body.force))
+    run = run_queries.get_run(app(), run_id)
+    return one_run(operator_actions.terminate(app(), run, actor(), body.reason, force=body.force))
 
 
 @router.post(
@@ -92,4 +98,4 @@ def terminate(run_id: str, body: Termination) -> One[RunView]:
     responses=replies(One[RunView]),
 )
 def attest(run_id: str, body: Attestation) -> One[RunView]:
-    return one_run(operating.attest(app(), operating.get_run(app(), run_id), actor(), body.note))
+    return one_run(operator_actions.attest(app(), run_queries.get_run(app(), run_id), actor(), body.note))

@@ -1,63 +1,33 @@
 """Routes for the configuration and keys."""
 
-from typing import Any
 from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler import Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from runcap.domain.config import Config
-from runcap.domain.keys import KEY_NAME, Key, Scope
-from runcap.usecases import access, configuring
-from runcap.usecases.configuring import OnEdit
-from runcap.web.api.shared import Body, One, Page, app, maybe_moment, moment, replies, router
-
-
-class ConfigView(BaseModel):
-    config: dict[str, Any]
-    revision: int
-    console_edits: dict[str, str]
+from runcap.domain.keys import KEY_NAME, Scope
+from runcap.usecases import access, configuration
+from runcap.usecases.configuration import OnEdit
+from runcap.web.api.shared import Body, app, replies, router
+from runcap.web.views.settings import Applied, ChangeView, ConfigView, KeyView, NewKey
+from runcap.web.views.shared import One, Page
 
 
 class ConfigRequest(Body):
+    """A configuration to store."""
+
     config: Config
     revision: int | None = Field(None, description="Refuse if the stored revision is another")
     on_console_edit: OnEdit = "refuse"
     dry_run: bool = False
 
 
-class ChangeView(BaseModel):
-    place: str
-    before: Any
-    after: Any
-    edited_by: str | None
-
-
-class Applied(BaseModel):
-    changes: list[ChangeView]
-    revision: int
-
-
 class KeyRequest(Body):
+    """A key to make."""
+
     name: str = Field(pattern=f"^{KEY_NAME}$")
     scope: Scope
-
-
-class KeyView(BaseModel):
-    id: str
-    name: str
-    scope: Scope
-    created_at: str
-    last_used_at: str | None
-
-    @classmethod
-    def of(cls, key: Key, used_at: int | None = None) -> "KeyView":
-        created, used = moment(key.created_at), maybe_moment(used_at)
-        return cls(id=key.id, name=key.name, scope=key.scope, created_at=created, last_used_at=used)
-
-
-class NewKey(KeyView):
-    key: str
 
 
 @router.get("/config", summary="The stored configuration", responses=replies(One[ConfigView]))
@@ -70,10 +40,11 @@ def get_config() -> One[ConfigView]:
     "/config", summary="Store a configuration, or show what would change", responses=replies(One[Applied])
 )
 def put_config(body: ConfigRequest) -> One[Applied]:
-    changes, revision = configuring.apply(
+    changes, revision, warnings = configuration.apply(
         app(), body.config, revision=body.revision, on_edit=body.on_console_edit, dry_run=body.dry_run
     )
-    return One(data=Applied(changes=[ChangeView(**each._asdict()) for each in changes], revision=revision))
+    views = [ChangeView(**each._asdict()) for each in changes]
+    return One(data=Applied(changes=views, revision=revision, warnings=warnings))
 
 
 @router.get("/keys", summary="The keys, without their secrets", responses=replies(Page[KeyView]))

@@ -1,17 +1,13 @@
 """What every route of the operator API has in common."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from aws_lambda_powertools.event_handler.openapi.params import Path, Query
 from aws_lambda_powertools.event_handler.router import APIGatewayHttpRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from runcap.domain import money
 from runcap.domain.config import WORKFLOW_ID
 from runcap.services import Services
-
-T = TypeVar("T")
 
 router = APIGatewayHttpRouter()
 
@@ -22,24 +18,21 @@ Note = Annotated[str | None, Field(max_length=500)]
 
 
 class Body(BaseModel):
+    """The base of every request's body."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class One(BaseModel, Generic[T]):
-    data: T
-
-
-class Page(BaseModel, Generic[T]):
-    data: list[T]
-    next_cursor: str | None = None
-
-
 class ErrorDetail(BaseModel):
+    """A code for programs, and a message for people."""
+
     code: str
     message: str
 
 
 class Error(BaseModel):
+    """Every reply that is not a success."""
+
     error: ErrorDetail
 
 
@@ -60,26 +53,17 @@ ERRORS: dict[int, Any] = {
 
 
 def replies(model: Any, *statuses: int) -> dict[int, Any]:
+    """A route's replies, for the OpenAPI document."""
     reply = {"description": "OK", "content": {"application/json": {"model": model}}}
     return {status: dict(reply) for status in statuses or (200,)} | ERRORS
 
 
 def app() -> Services:
+    """The services of the present request."""
     services: Services = router.context["app"]
     return services
 
 
 def actor() -> str:
+    """The name of the present request's key."""
     return str(router.context["key"].name)
-
-
-def moment(at: int) -> str:
-    return datetime.fromtimestamp(at / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def maybe_moment(at: int | None) -> str | None:
-    return None if at is None else moment(at)
-
-
-def dollars(amount: int | None) -> float | None:
-    return None if amount is None else money.to_number(amount)

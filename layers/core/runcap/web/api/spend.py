@@ -6,26 +6,16 @@ from typing import Annotated, Any, Literal, cast
 
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BeforeValidator
 
 from runcap.domain import money
-from runcap.domain.config import Mode, Target
-from runcap.domain.controls import Block
-from runcap.domain.spend import Spend
-from runcap.usecases import alerting, budgeting, reporting
-from runcap.usecases.reporting import Dimension
-from runcap.web.api.shared import (
-    Note,
-    One,
-    Page,
-    WorkflowQuery,
-    actor,
-    app,
-    maybe_moment,
-    moment,
-    replies,
-    router,
-)
+from runcap.domain.config import Target
+from runcap.domain.controls import SpendingBlock
+from runcap.domain.spend import Dimension
+from runcap.usecases import alerts, budgets, pauses, reports
+from runcap.web.api.shared import Note, WorkflowQuery, actor, app, replies, router
+from runcap.web.views.shared import One, Page, maybe_moment, moment
+from runcap.web.views.spend import BudgetView, PauseView, ReportView, SpendView
 
 _DIMENSION = "(workflow|client|model|day)"
 
@@ -38,54 +28,10 @@ def _as_written(value: object) -> object:
 Day = Annotated[date, BeforeValidator(_as_written)]
 
 
-class BudgetView(BaseModel):
-    workflow: str | None
-    client: str | None
-    period: Literal["day", "month"]
-    mode: Mode
-    max_cost: float
-    cost_consumed: float
-    spent: bool
-    began_on: date
-    ends_at: str
-
-
 class Pause(Target):
+    """What to pause, and why."""
+
     reason: Note = None
-
-
-class PauseView(BaseModel):
-    workflow: str | None
-    client: str | None
-    text: str
-    since: str | None
-
-
-class SpendView(BaseModel):
-    workflow: str | None = None
-    client: str | None = None
-    model: str | None = None
-    day: str | None = None
-    cost: float
-    estimated_cost: float
-    steps: int
-    unpriced_steps: int
-
-    @classmethod
-    def of(cls, spend: Spend, names: dict[str, str | None]) -> "SpendView":
-        cost, estimated = money.to_number(spend.cost), money.to_number(spend.estimated)
-        return cls(
-            **names, cost=cost, estimated_cost=estimated, steps=spend.steps, unpriced_steps=spend.unpriced
-        )
-
-
-class ReportView(BaseModel):
-    data: list[SpendView]
-    total: SpendView
-    by: list[Dimension]
-    first_day: date
-    last_day: date
-    time_zone: str
 
 
 @router.get("/budgets", summary="Where each budget stands in its period", responses=replies(Page[BudgetView]))
@@ -103,12 +49,12 @@ def list_budgets() -> Page[BudgetView]:
                 began_on=each.first_day,
                 ends_at=moment(each.ends_at),
             )
-            for each in budgeting.standings(app(), app().config())
+            for each in budgets.statuses(app(), app().cache.config())
         ]
     )
 
 
-def _pauses(blocks: list[Block]) -> Page[PauseView]:
+def _pauses(blocks: list[SpendingBlock]) -> Page[PauseView]:
     return Page(
         data=[
             PauseView(workflow=b.workflow, client=b.client, text=b.text, since=maybe_moment(b.since))
@@ -128,12 +74,12 @@ def list_pauses() -> Page[PauseView]:
     responses=replies(Page[PauseView]),
 )
 def pause(body: Pause) -> Page[PauseView]:
-    return _pauses(budgeting.pause(app(), body, actor(), body.reason))
+    return _pauses(pauses.pause(app(), body, actor(), body.reason))
 
 
 @router.post("/resume", summary="Lift the pause on the same target", responses=replies(Page[PauseView]))
 def resume(body: Target) -> Page[PauseView]:
-    return _pauses(budgeting.resume(app(), body))
+    return _pauses(pauses.resume(app(), body))
 
 
 def _report_replies() -> dict[int, Any]:
@@ -152,9 +98,9 @@ def report(
     form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
 ) -> Response[Any]:
     dimensions = cast(list[Dimension], list(dict.fromkeys(by.split(","))))
-    found = reporting.report(app(), dimensions, first, last, workflow=workflow or None, client=client or None)
+    found = reports.report(app(), dimensions, first, last, workflow=workflow or None, client=client or None)
     if form == "csv":
-        return Response(200, "text/csv; charset=utf-8", reporting.as_csv(found))
+        return Response(200, "text/csv; charset=utf-8", reports.as_csv(found))
     view = ReportView(
         data=[
             SpendView.of(spend, {d: name or None for d, name in zip(dimensions, names, strict=True)})
@@ -175,4 +121,4 @@ def report(
     responses=replies(One[dict[str, bool]]),
 )
 def send_test_alert() -> One[dict[str, bool]]:
-    return One(data=alerting.send_test(app(), actor()))
+    return One(data=alerts.send_test(app(), actor()))

@@ -7,12 +7,12 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from runcap.errors import NotFound, Unauthorized
 from runcap.services import Services
-from runcap.web.console import assets, budgets, guard, overview, reports, runs, setup, signing_in, workflows
+from runcap.web.console import assets, budgets, guard, overview, reports, runs, setup, sign_in, workflows
 from runcap.web.console.rendering import render
-from runcap.web.console.visits import HOME, SIGN_IN, Visit, router
-from runcap.web.http import Event, Problem, Reply
+from runcap.web.console.request import HOME, SIGN_IN, ConsoleRequest, router
+from runcap.web.http import LambdaEvent, LambdaReply, Problem
 
-__all__ = ["assets", "budgets", "handle", "overview", "reports", "runs", "setup", "signing_in", "workflows"]
+__all__ = ["assets", "budgets", "handle", "overview", "reports", "runs", "setup", "sign_in", "workflows"]
 
 _HEADERS = {
     "content-security-policy": (
@@ -36,31 +36,32 @@ def _no_such_page(error: Exception) -> None:
 _resolver.not_found(_no_such_page)
 
 
-def handle(app: Services, event: Event) -> Reply:
-    visit = Visit(app, event)
+def handle(app: Services, event: LambdaEvent) -> LambdaReply:
+    """Answer one request."""
+    request = ConsoleRequest(app, event)
     try:
-        reply = _route(visit) if visit.path else _redirect(HOME)
+        reply = _route(request) if request.path else _redirect(HOME)
     except Unauthorized:
-        reply = _redirect(f"{SIGN_IN}?{urlencode({'next': visit.here})}")
+        reply = _redirect(f"{SIGN_IN}?{urlencode({'next': request.here})}")
     except Exception as error:
         problem = Problem.of(error)
         # With nothing from the store, which may be what failed.
-        body = render("error.html", problem=problem, back=visit.came_from)
+        body = render("error.html", problem=problem, back=request.came_from)
         headers = {"content-type": "text/html; charset=utf-8"}
         reply = {"statusCode": problem.status, "headers": headers, "body": body}
     own = {name.lower(): value for name, value in reply["headers"].items()}
-    return reply | {"headers": _HEADERS | own, "cookies": visit.new_cookies}
+    return reply | {"headers": _HEADERS | own, "cookies": request.new_cookies}
 
 
-def _route(visit: Visit) -> Reply:
+def _route(request: ConsoleRequest) -> LambdaReply:
     # Before any routing, so that no route can forget to.
-    guard.admit(visit)
+    guard.admit(request)
     try:
-        _resolver.append_context(visit=visit)
-        return _resolver.resolve({**visit.event, "rawPath": visit.path}, LambdaContext())
+        _resolver.append_context(request=request)
+        return _resolver.resolve({**request.event, "rawPath": request.path}, LambdaContext())
     finally:
         _resolver.clear_context()
 
 
-def _redirect(place: str) -> Reply:
+def _redirect(place: str) -> LambdaReply:
     return {"statusCode": 303, "headers": {"location": place}, "body": ""}

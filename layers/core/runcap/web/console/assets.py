@@ -7,7 +7,7 @@ from aws_lambda_powertools.event_handler import Response
 
 from runcap.domain.text import digest
 from runcap.errors import NotFound
-from runcap.web.console.visits import HOME, router
+from runcap.web.console.request import HOME, router
 
 _TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -25,6 +25,7 @@ def address(name: str) -> str:
 
 @router.get("/static/<name>", compress=True, cache_control="public, max-age=31536000, immutable")
 def asset(name: str) -> Response[str]:
+    """The stylesheet, the script or the icon."""
     if name not in _TYPES:
         raise NotFound("There is no such file.")
     return Response(200, f"{_TYPES[name]}; charset=utf-8", _text(name))

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, timedelta
 
-from runcap.domain.spend import Spend
-from runcap.usecases.reporting import Dimension, Report
+from runcap.domain.spend import Dimension, Spend
+from runcap.usecases.reports import Report
 from runcap.web.console import charts, formats
 
 MAX_SERIES = 5  # the stylesheet has a colour for each, and a grey for the others
@@ -13,6 +13,7 @@ MAX_DAILY_BARS = 92
 
 
 def since(report: Report, first: date) -> Report:
+    """The report from this day on."""
     place = report.by.index("day")
     return report._replace(first=first, rows=[row for row in report.rows if row[0][place] >= str(first)])
 

@@ -3,36 +3,40 @@
 from pydantic import ValidationError
 
 from runcap.domain.config import Target
-from runcap.domain.problems import explain
+from runcap.domain.mistakes import explain
 from runcap.errors import Invalid
-from runcap.usecases import budgeting
-from runcap.web.console.replies import Page, page, redirect
-from runcap.web.console.visits import router, visit
+from runcap.usecases import budgets, pauses
+from runcap.web.console.replies import HtmlReply, page, redirect
+from runcap.web.console.request import request, router
 
 
 @router.get("/budgets")
-def list_budgets() -> Page:
-    config = visit().config
-    clients = {each.client for each in (config.defaults, *config.workflows.values()) if each.client}
-    return page("budgets.html", standings=budgeting.standings(visit().app, config), clients=sorted(clients))
+def list_budgets() -> HtmlReply:
+    """Where each budget stands, and what is paused."""
+    config = request().config
+    return page(
+        "budgets.html", budgets=budgets.statuses(request().app, config), clients=sorted(config.clients)
+    )
 
 
 @router.post("/pause")
-def pause() -> Page:
-    current = visit()
-    budgeting.pause(current.app, _target(), current.actor, current.note("reason"))
+def pause() -> HtmlReply:
+    """Pause what the form names."""
+    current = request()
+    pauses.pause(current.app, _target(), current.actor, current.note("reason"))
     return redirect(current.came_from)
 
 
 @router.post("/resume")
-def resume() -> Page:
-    budgeting.resume(visit().app, _target())
-    return redirect(visit().came_from, "Resumed.")
+def resume() -> HtmlReply:
+    """Resume what the form names."""
+    pauses.resume(request().app, _target())
+    return redirect(request().came_from, "Resumed.")
 
 
 def _target() -> Target:
     """From `everything`, `workflow:<id>` or `client:<name>`. A form that names nothing pauses nothing."""
-    kind, _, name = visit().form.get("target", "").partition(":")
+    kind, _, name = request().form.get("target", "").partition(":")
     if kind not in ("everything", *Target.model_fields):
         raise Invalid("Choose everything, a workflow or a client.")
     try:

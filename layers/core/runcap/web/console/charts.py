@@ -16,11 +16,15 @@ MAX_BAR_WIDTH = 8
 
 
 class Tick(NamedTuple):
+    """A mark on an axis."""
+
     at: float
     label: str
 
 
 class Segment(NamedTuple):
+    """One series' part of a bar."""
+
     series: int
     y: float
     height: float
@@ -28,6 +32,8 @@ class Segment(NamedTuple):
 
 
 class Bar(NamedTuple):
+    """One period of a bar chart."""
+
     label: str
     x: float
     total: int
@@ -35,6 +41,8 @@ class Bar(NamedTuple):
 
 
 class Bars(NamedTuple):
+    """A stacked bar chart."""
+
     series: Sequence[str]
     bars: list[Bar]
     width: float
@@ -43,6 +51,8 @@ class Bars(NamedTuple):
 
 
 class Curve(NamedTuple):
+    """A run's cost over time."""
+
     line: str  # SVG paths
     area: str
     rest: str | None  # from the last step drawn to the tally, when some steps are not drawn

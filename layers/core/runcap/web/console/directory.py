@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 from runcap.domain.units import MINUTE, SECOND
 from runcap.errors import N8nUnknown
 from runcap.services import Services
-from runcap.usecases import surveying
-from runcap.usecases.surveying import Survey
+from runcap.usecases import workflows
+from runcap.usecases.workflows import WorkflowStatus
 
 LIFETIME = 5 * MINUTE
 PATIENCE = 2 * SECOND  # where names are all that a page wants
@@ -16,7 +16,9 @@ RETRY_AFTER = 30 * SECOND
 
 
 class Directory(NamedTuple):
-    surveys: dict[str, Survey]  # in order of name. With `trouble`, as n8n last listed them
+    """The workflows, or why n8n did not list them."""
+
+    statuses: dict[str, WorkflowStatus]  # in order of name. With `trouble`, as n8n last listed them
     trouble: str | None
     good_until: int
 
@@ -25,23 +27,27 @@ _remembered = WeakKeyDictionary[Services, Directory]()
 
 
 def directory(app: Services, *, fresh: bool = False) -> Directory:
+    """The workflows as last listed, or with `fresh` as n8n lists them now."""
     known = _remembered.get(app, Directory({}, None, 0))
     if fresh or known.good_until <= app.now():
         try:
             # An n8n that hangs must not hold up the page on which a run is terminated.
-            if not fresh and (trouble := app.status.last_sweep().n8n_trouble):
+            trouble = None if fresh else app.status.last_sweep().n8n_trouble
+            if trouble:
                 raise N8nUnknown(trouble)
-            surveys = {each.outline.id: each for each in surveying.survey(app, MINUTE if fresh else PATIENCE)}
-            known = Directory(surveys, None, app.now() + LIFETIME)
+            statuses = {
+                each.outline.id: each for each in workflows.statuses(app, MINUTE if fresh else PATIENCE)
+            }
+            known = Directory(statuses, None, app.now() + LIFETIME)
         except N8nUnknown as error:
-            known = Directory(known.surveys, str(error), app.now() + RETRY_AFTER)
+            known = Directory(known.statuses, str(error), app.now() + RETRY_AFTER)
         _remembered[app] = known
-    config = app.config()  # the limits are always the present ones
+    config = app.cache.config()  # the limits are always the present ones
     current = {
         workflow: each._replace(entry=config.entry(workflow), configured=workflow in config.workflows)
-        for workflow, each in known.surveys.items()
+        for workflow, each in known.statuses.items()
     }
-    return known._replace(surveys=current)
+    return known._replace(statuses=current)
 
 
 class Names:
@@ -52,8 +58,10 @@ class Names:
 
     @cached_property
     def known(self) -> dict[str, str]:
-        listed = {id_: each.outline.name or id_ for id_, each in directory(self._app).surveys.items()}
-        return listed | {id_: id_ for id_ in self._app.config().workflows if id_ not in listed}
+        """Each workflow's name, by id."""
+        listed = {id_: each.outline.name or id_ for id_, each in directory(self._app).statuses.items()}
+        return listed | {id_: id_ for id_ in self._app.cache.config().workflows if id_ not in listed}
 
     def __call__(self, workflow: str | None) -> str:
+        """The name to show for a workflow."""
         return self.known.get(workflow, workflow) if workflow else "Not identified yet"

@@ -38,18 +38,22 @@ def span(length: int) -> str:
 
 
 def ago(at: int, now: int) -> str:
+    """How long ago, in its largest unit."""
     return "just now" if now - at < 10 * SECOND else f"{span(now - at).split()[0]} ago"
 
 
 def clock(at: int, zone: str, form: str = "%-d %b %Y, %H:%M:%S %Z") -> str:
+    """A moment in the zone."""
     return datetime.fromtimestamp(at // SECOND, ZoneInfo(zone)).strftime(form)
 
 
 def day(when: date) -> str:
+    """A date without its year."""
     return f"{when.day} {when:%b}"
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -59,6 +63,7 @@ def continuing(sentence: str) -> str:
 
 
 def usage(step: Step) -> list[str]:
+    """Each count of the step, in words."""
     return [
         f"{count:,} {_words(unit.removesuffix('_tokens'))}" for unit, count in (step.counts or {}).items()
     ]
@@ -84,5 +89,6 @@ def _words(name: str) -> str:
 
 
 def indented(value: Any) -> str:
+    """JSON to read, cut if it is long."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
     return text if len(text) <= MAX_JSON_SHOWN else f"{text[:MAX_JSON_SHOWN]}\n… The API has the rest."

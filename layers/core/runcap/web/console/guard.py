@@ -5,28 +5,29 @@ from hmac import compare_digest
 from runcap.domain.keys import Scope, hash_of, mint
 from runcap.errors import Forbidden, Unauthorized
 from runcap.usecases import access
-from runcap.web.console.visits import HOME, SIGN_IN, Visit
+from runcap.web.console.request import HOME, SIGN_IN, ConsoleRequest
 
 SESSION_COOKIE = "runcap_session"
 # Before there is a session, the sign-in form's token is tied to this.
 _VISITOR_COOKIE = "runcap_visitor"
 
 
-def admit(visit: Visit) -> None:
-    if visit.changes:
-        _check_origin(visit)
-    if visit.path != SIGN_IN and not visit.path.startswith(f"{HOME}/static/"):
-        _check_session(visit)
-    if visit.changes:
-        _check_token(visit)
+def admit(request: ConsoleRequest) -> None:
+    """Raise unless this request may go on to its route."""
+    if request.changes:
+        _check_origin(request)
+    if request.path != SIGN_IN and not request.path.startswith(f"{HOME}/static/"):
+        _check_session(request)
+    if request.changes:
+        _check_token(request)
 
 
-def form_token(visit: Visit) -> str:
+def form_token(request: ConsoleRequest) -> str:
     """Derived from an HttpOnly cookie, so that no other site can know it and nothing has to be stored."""
-    if visit.key:
-        return _token_for(visit.cookie(SESSION_COOKIE))
-    secret = visit.cookie(_VISITOR_COOKIE) or mint("session", visit.app.random)
-    visit.set_cookie(_VISITOR_COOKIE, secret, access.SESSION_LIFETIME)
+    if request.key:
+        return _token_for(request.cookie(SESSION_COOKIE))
+    secret = request.cookie(_VISITOR_COOKIE) or mint("session", request.app.random)
+    request.set_cookie(_VISITOR_COOKIE, secret, access.SESSION_LIFETIME)
     return _token_for(secret)
 
 
@@ -34,23 +35,24 @@ def _token_for(secret: str) -> str:
     return hash_of(f"form.{secret}")
 
 
-def _check_origin(visit: Visit) -> None:
+def _check_origin(request: ConsoleRequest) -> None:
     """Browsers name the origin of every POST. A client that does not still needs the token."""
-    host = visit.headers.get("host")  # a custom domain, if there is one
-    ours = (visit.app.env["API_URL"].rstrip("/"), f"https://{host}", f"http://{host}")
-    if visit.headers.get("origin") not in (None, *ours):
+    host = request.headers.get("host")  # a custom domain, if there is one
+    ours = (request.app.env.api_url, f"https://{host}", f"http://{host}")
+    if request.headers.get("origin") not in (None, *ours):
         raise Forbidden("This form was sent from another site, so nothing was changed.")
 
 
-def _check_session(visit: Visit) -> None:
-    if not (token := visit.cookie(SESSION_COOKIE)):
+def _check_session(request: ConsoleRequest) -> None:
+    token = request.cookie(SESSION_COOKIE)
+    if not token:
         raise Unauthorized("Sign in.")
-    harmless = not visit.changes or visit.path == f"{HOME}/sign-out"
+    harmless = not request.changes or request.path == f"{HOME}/sign-out"
     scopes: tuple[Scope, ...] = ("operator", "viewer") if harmless else ("operator",)
-    visit.key = access.signed_in(visit.app, token, scopes)
+    request.key = access.signed_in(request.app, token, scopes)
 
 
-def _check_token(visit: Visit) -> None:
-    secret = visit.cookie(SESSION_COOKIE if visit.key else _VISITOR_COOKIE)
-    if not secret or not compare_digest(visit.form.get("csrf", "").encode(), _token_for(secret).encode()):
+def _check_token(request: ConsoleRequest) -> None:
+    secret = request.cookie(SESSION_COOKIE if request.key else _VISITOR_COOKIE)
+    if not secret or not compare_digest(request.form.get("csrf", "").encode(), _token_for(secret).encode()):
         raise Forbidden("This form is out of date, so nothing was changed. Load its page again, and retry.")

@@ -3,14 +3,15 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from runcap.domain.run import LIVE_STATES, STATES, Run
+from runcap.domain.findings import Finding
+from runcap.domain.run import ENDED_STATES, Run
 from runcap.domain.spend import local_day
 from runcap.services import Services
-from runcap.usecases import budgeting, operating, reporting
+from runcap.usecases import budgets, health, reports, run_queries
 from runcap.web.console import attention, breakdown
 from runcap.web.console.directory import Names, directory
-from runcap.web.console.replies import Page, page
-from runcap.web.console.visits import router, visit
+from runcap.web.console.replies import HtmlReply, page
+from runcap.web.console.request import request, router
 
 ACTIVE_SHOWN = 15
 OTHERS_SHOWN = 3
@@ -18,6 +19,8 @@ CHART_DAYS = 30
 
 
 class Latest(NamedTuple):
+    """The runs that the overview shows."""
+
     live: list[Run]
     more: bool  # live runs
     ended: list[Run]
@@ -25,46 +28,52 @@ class Latest(NamedTuple):
 
 def _latest(app: Services) -> Latest:
     # Asked for apart, so that a long queue cannot crowd out the runs that are spending.
-    active, more_active = operating.list_runs(app, states=("running", "stopping"), limit=ACTIVE_SHOWN)
-    queued, more_queued = operating.list_runs(app, states=("queued",), limit=OTHERS_SHOWN)
-    ended, _ = operating.list_runs(app, states=STATES[len(LIVE_STATES) :], limit=OTHERS_SHOWN)
+    active, more_active = run_queries.list_runs(app, states=("running", "stopping"), limit=ACTIVE_SHOWN)
+    queued, more_queued = run_queries.list_runs(app, states=("queued",), limit=OTHERS_SHOWN)
+    ended, _ = run_queries.list_runs(app, states=ENDED_STATES, limit=OTHERS_SHOWN)
     live = {run.id: run for run in (*active, *queued)}  # a run can move on between the readings
     ended = [run for run in ended if run.id not in live]
     return Latest(list(live.values()), bool(more_active or more_queued), ended)
 
 
 @router.get("/latest")
-def latest_runs() -> Page:
+def latest_runs() -> HtmlReply:
     """The part of the overview that is refreshed most often."""
-    return page("latest.html", latest=_latest(visit().app))
+    return page("latest.html", latest=_latest(request().app))
 
 
 @router.get("/")
-def overview() -> Page:
-    app, config = visit().app, visit().config
+def overview() -> HtmlReply:
+    """The console's first page."""
+    app, config = request().app, request().config
     now, latest, sweep, listed = app.now(), _latest(app), app.status.last_sweep(), directory(app)
     today = local_day(now, config.time_zone)
     # A day more than the chart shows, so that the whole of any month is in it.
-    report = reporting.report(app, ("day", "workflow", "model"), today - timedelta(CHART_DAYS), today)
+    report = reports.report(app, ("day", "workflow", "model"), today - timedelta(CHART_DAYS), today)
     charted = breakdown.since(report, today - timedelta(CHART_DAYS - 1))
-    standings, spenders = budgeting.standings(app, config), attention.spenders(listed.surveys.values())
-    concerns = [
-        *attention.about_the_stack(sweep, listed.trouble, now),
-        *attention.about_runs(sweep, latest.live, now),
-        *attention.about_budgets(standings),
-        *attention.about_prices(breakdown.totals(breakdown.since(report, today - timedelta(6)), "model")),
-        *attention.about_workflows(spenders),
-    ]
+    facts = health.Facts(
+        now=now,
+        config=config,
+        sweep=sweep,
+        newest_live_runs=latest.live,
+        budgets=budgets.statuses(app, config),
+        recent_spend=breakdown.totals(report, "model"),
+        workflows=None if listed.trouble else listed.statuses,
+    )
+    findings = health.findings(facts)
+    if listed.trouble and not sweep.n8n_trouble:
+        title = "n8n does not list its workflows"
+        findings.append(Finding("workflows", "warning", listed.trouble, None, title, "workflows"))
     return page(
         "overview.html",
         latest=latest,
-        concerns=concerns,
+        concerns=attention.concerns(findings),
         sweep=sweep,
-        silent=attention.is_silent(sweep, now),
+        silent=sweep.is_overdue(now),
         today=breakdown.since(report, today).total,
         month=breakdown.since(report, today.replace(day=1)).total,
-        overall={s.budget.period: s.budget for s in standings if not (s.budget.workflow or s.budget.client)},
-        spenders=spenders,
+        overall={budget.period: budget for budget in config.budgets if budget.is_everything},
+        spenders=[each for each in listed.statuses.values() if each.is_of_interest],
         total=charted.total,
         chart=breakdown.over_time(charted, "workflow", Names(app)),
         costliest=breakdown.totals(charted, "workflow")[: breakdown.MAX_SERIES],

@@ -39,5 +39,6 @@ def _environment() -> Environment:
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in a template."""
     # A name from n8n can hold half an emoji, which is not UTF-8.
     return _environment().get_template(template).render(values).encode(errors="replace").decode()

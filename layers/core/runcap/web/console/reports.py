@@ -8,14 +8,14 @@ from typing import cast, get_args
 from aws_lambda_powertools.event_handler import Response
 
 from runcap.domain.config import WORKFLOW_ID
-from runcap.domain.spend import local_day
+from runcap.domain.spend import Dimension, local_day
 from runcap.errors import Invalid
-from runcap.usecases import reporting
-from runcap.usecases.reporting import EARLIEST, Dimension, Report
+from runcap.usecases import reports
+from runcap.usecases.reports import EARLIEST, Report
 from runcap.web.console import breakdown
 from runcap.web.console.directory import Names
-from runcap.web.console.replies import Page, page
-from runcap.web.console.visits import router, visit
+from runcap.web.console.replies import HtmlReply, page
+from runcap.web.console.request import request, router
 
 DEFAULT_DAYS = 30
 ROWS_SHOWN = 200
@@ -23,10 +23,11 @@ _DIMENSIONS = get_args(Dimension)
 
 
 @router.get("/reports")
-def show_report() -> Page:
+def show_report() -> HtmlReply:
+    """Spend over a range of days, as a chart and a table."""
     by, today = _dimension(), _today()
     report = _report(list(dict.fromkeys(("day", by))))
-    label = Names(visit().app) if by == "workflow" else partial(reporting.label, by)
+    label = Names(request().app) if by == "workflow" else partial(reports.label, by)
     # Nothing was spent outside these days, however wide a range is asked for.
     last = min(report.last, today)
     charted = report._replace(first=min(max(report.first, EARLIEST), last), last=last)
@@ -45,36 +46,35 @@ def show_report() -> Page:
 
 
 @router.get("/reports/csv")
-def download_report() -> Page:
+def download_report() -> HtmlReply:
+    """The same, as CSV."""
     by = _dimension()
     report = _report([by])
     disposition = f'attachment; filename="runcap-by-{by}-{report.first}-to-{report.last}.csv"'
     return Response(
-        200, "text/csv; charset=utf-8", reporting.as_csv(report), {"content-disposition": disposition}
+        200, "text/csv; charset=utf-8", reports.as_csv(report), {"content-disposition": disposition}
     )
 
 
 def _today() -> date:
-    return local_day(visit().app.now(), visit().config.time_zone)
+    return local_day(request().app.now(), request().config.time_zone)
 
 
 def _dimension() -> Dimension:
-    return cast(Dimension, visit().asked("by", "|".join(_DIMENSIONS), "a way to group spend") or "workflow")
+    return cast(Dimension, request().asked("by", "|".join(_DIMENSIONS), "a way to group spend") or "workflow")
 
 
 def _report(by: Sequence[Dimension]) -> Report:
-    current = visit()
+    current = request()
     last = _day("to") or _today()
     days = int(current.asked("range", "[1-9][0-9]{0,2}", "a number of days") or DEFAULT_DAYS)
     first = _day("from") or min(last, max(last, EARLIEST) - timedelta(days - 1))
     workflow = current.asked("workflow", WORKFLOW_ID, "a workflow's id") or None
-    return reporting.report(
-        current.app, by, first, last, workflow=workflow, client=current.query.get("client")
-    )
+    return reports.report(current.app, by, first, last, workflow=workflow, client=current.query.get("client"))
 
 
 def _day(name: str) -> date | None:
-    text = visit().query.get(name)
+    text = request().query.get(name)
     try:
         return date.fromisoformat(text) if text else None
     except ValueError:

@@ -3,41 +3,41 @@
 from runcap.domain import lifecycle
 from runcap.domain.config import WORKFLOW_ID
 from runcap.domain.executions import parse_execution_id
-from runcap.domain.run import LIVE_STATES, STATES, Run, State
+from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.errors import Invalid, NotFound
 from runcap.services import Services
 from runcap.store.runs import born
-from runcap.usecases import operating
+from runcap.usecases import operator_actions, run_queries
 from runcap.web.console import charts
-from runcap.web.console.replies import Page, page, redirect
-from runcap.web.console.visits import HOME, router, visit
+from runcap.web.console.replies import HtmlReply, page, redirect
+from runcap.web.console.request import HOME, request, router
 
 RUNS_SHOWN = 25
 STEPS_SHOWN = 50
 EVENTS_SHOWN = 25
-_FILTERS: dict[str, tuple[State, ...]] = {"": STATES, "live": LIVE_STATES} | {s: (s,) for s in STATES}
 
 
 @router.get("/runs")
-def list_runs() -> Page:
-    asked = visit().asked
-    state = asked("state", "|".join(_FILTERS), "a state of a run")
+def list_runs() -> HtmlReply:
+    """A page of runs, filtered."""
+    asked = request().asked
+    state = asked("state", "|".join(run_queries.STATE_FILTERS), "a state of a run")
     workflow = asked("workflow", WORKFLOW_ID, "a workflow's id")
     execution = asked("execution", "#?0*[1-9][0-9]{0,19}", "an execution's number in n8n")
-    runs, following = operating.list_runs(
-        visit().app,
-        states=_FILTERS[state],
+    runs, following = run_queries.list_runs(
+        request().app,
+        states=run_queries.STATE_FILTERS[state],
         workflow=workflow or None,
         execution=parse_execution_id(execution.removeprefix("#")),
-        cursor=visit().cursor("cursor"),
+        cursor=request().cursor("cursor"),
         limit=RUNS_SHOWN,
     )
     return page(
         "runs.html",
         runs=runs,
         following=following,
-        filters=_FILTERS,
+        filters=run_queries.STATE_FILTERS,
         state=state,
         workflow=workflow,
         execution=execution,
@@ -45,12 +45,13 @@ def list_runs() -> Page:
 
 
 @router.get("/runs/<run_id>")
-def show_run(run_id: str) -> Page:
-    app = visit().app
-    run = operating.get_run(app, run_id)
-    first, _ = operating.steps_of(app, run)
+def show_run(run_id: str) -> HtmlReply:
+    """One run, with its trail and its steps."""
+    app = request().app
+    run = run_queries.get_run(app, run_id)
+    first, _ = run_queries.steps_of(app, run)
     steps, more_steps = _page_of_steps(app, run, first)
-    events, more_events = app.runs.events(run.id, visit().cursor("events"), EVENTS_SHOWN)
+    events, more_events = app.runs.events(run.id, request().cursor("events"), EVENTS_SHOWN)
     return page(
         "run.html",
         run=run,
@@ -60,14 +61,15 @@ def show_run(run_id: str) -> Page:
         last_steps=_near_the_end(run, first),
         events=events,
         more_events=more_events,
-        unconfirmed=lifecycle.unconfirmed(run, app.now()),
-        result=operating.kept(app, run, "result") if run.completed else None,
+        unconfirmed=lifecycle.is_stop_unconfirmed(run, app.now()),
+        result=run_queries.kept(app, run, "result") if run.completed else None,
     )
 
 
 def _page_of_steps(app: Services, run: Run, first: list[Step]) -> tuple[list[Step], str | None]:
-    if cursor := visit().cursor("steps"):
-        return operating.steps_of(app, run, cursor, STEPS_SHOWN)
+    cursor = request().cursor("steps")
+    if cursor:
+        return run_queries.steps_of(app, run, cursor, STEPS_SHOWN)
     shown = first[:STEPS_SHOWN]  # the chart has read them already
     return shown, born(shown[-1].at, shown[-1].id) if len(first) > STEPS_SHOWN else None
 
@@ -84,30 +86,33 @@ def _near_the_end(run: Run, first: list[Step]) -> str | None:
 
 
 @router.get("/runs/<run_id>/steps/<step_id>")
-def show_payloads(run_id: str, step_id: str) -> Page:
-    run = operating.get_run(visit().app, run_id)
-    payloads = operating.kept(visit().app, run, f"payloads.{step_id[:20]}")
+def show_payloads(run_id: str, step_id: str) -> HtmlReply:
+    """A step's request and reply."""
+    run = run_queries.get_run(request().app, run_id)
+    payloads = run_queries.kept(request().app, run, f"payloads.{step_id[:20]}")
     if payloads is None:
         raise NotFound("No payloads were kept for this step.")
     return page("payloads.html", run=run, payloads=payloads)
 
 
 @router.post("/runs/<run_id>/terminate")
-def terminate(run_id: str) -> Page:
-    current = visit()
-    run = operating.get_run(current.app, run_id)
+def terminate(run_id: str) -> HtmlReply:
+    """Ask for the run to stop."""
+    current = request()
+    run = run_queries.get_run(current.app, run_id)
     notice = "This run had already ended." if run.outcome else ""
-    operating.terminate(
+    operator_actions.terminate(
         current.app, run, current.actor, current.note("reason"), force="force" in current.form
     )
     return redirect(f"{HOME}/runs/{run.id}", notice)
 
 
 @router.post("/runs/<run_id>/attest")
-def attest(run_id: str) -> Page:
-    current = visit()
+def attest(run_id: str) -> HtmlReply:
+    """Close the run on the operator's word."""
+    current = request()
     if "checked" not in current.form:
         raise Invalid("Confirm that you have checked in n8n that nothing of this run is executing.")
-    run = operating.get_run(current.app, run_id)
-    operating.attest(current.app, run, current.actor, current.note("note"))
+    run = run_queries.get_run(current.app, run_id)
+    operator_actions.attest(current.app, run, current.actor, current.note("note"))
     return redirect(f"{HOME}/runs/{run.id}")

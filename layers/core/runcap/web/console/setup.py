@@ -3,19 +3,18 @@
 import re
 from typing import Literal, NamedTuple
 
-from runcap.domain.config import BUILT_IN_PROVIDERS, Config
 from runcap.domain.keys import KEY_NAME
 from runcap.errors import Conflict, Invalid
-from runcap.usecases import access, alerting
+from runcap.usecases import access, alerts
 from runcap.web.console.directory import directory
-from runcap.web.console.replies import Page, page, redirect
-from runcap.web.console.visits import HOME, router, visit
+from runcap.web.console.replies import HtmlReply, page, redirect
+from runcap.web.console.request import HOME, request, router
 from runcap.web.http import Problem
 
 _CHANNELS = {"sns": "The SNS topic", "webhook": "The alert webhook"}
 
 
-class Outcome(NamedTuple):
+class KeyResult(NamedTuple):
     """Of asking for a key: its secret, or why there is none."""
 
     scope: str
@@ -24,50 +23,47 @@ class Outcome(NamedTuple):
 
 
 @router.get("/setup")
-def show_setup() -> Page:
-    return _setup_page(Outcome(""))
+def show_setup() -> HtmlReply:
+    """The steps of connecting n8n."""
+    return _setup_page(KeyResult(""))
 
 
 @router.post("/setup")
-def create_key() -> Page:
+def create_key() -> HtmlReply:
     """Answers with the page itself, so that the secret is never in an address or a cookie."""
-    form = visit().form
+    form = request().form
     scope: Literal["gate", "machine"] = "gate" if form.get("scope") == "gate" else "machine"
     try:
         if form.get("scope") != scope:
             raise Invalid("The console makes gate and machine keys. `runcap keys create` makes the others.")
-        if not re.fullmatch(KEY_NAME, name := form.get("name", "")):
+        name = form.get("name", "")
+        if not re.fullmatch(KEY_NAME, name):
             raise Invalid("Name it with up to 60 letters, digits, spaces and @ . _ -")
-        _, secret = access.create_key(visit().app, name, scope)
+        _, secret = access.create_key(request().app, name, scope)
     except (Invalid, Conflict) as error:
-        return _setup_page(Outcome(scope, mistake=str(error)), Problem.of(error).status)
-    return _setup_page(Outcome(scope, secret), 201)
+        return _setup_page(KeyResult(scope, mistake=str(error)), Problem.of(error).status)
+    return _setup_page(KeyResult(scope, secret), 201)
 
 
-def _setup_page(outcome: Outcome, status: int = 200) -> Page:
-    app = visit().app
+def _setup_page(key_result: KeyResult, status: int = 200) -> HtmlReply:
+    app = request().app
     return page(
         "setup.html",
         status,
-        outcome=outcome,
+        key_result=key_result,
         listed=directory(app, fresh=True),
         keys=sorted(app.settings.all_keys(), key=lambda key: key.name),
         uses=app.status.key_uses(),
-        api_url=app.env["API_URL"].rstrip("/"),
-        gate_url=app.env["GATE_URL"].rstrip("/"),
-        providers=_provider_paths(visit().config),
+        api_url=app.env.api_url,
+        gate_url=app.env.gate_url,
+        providers=request().config.all_providers.values(),
     )
 
 
-def _provider_paths(config: Config) -> dict[str, str]:
-    """n8n's OpenAI credential expects the version in its base URL. The others add their own."""
-    found = {name: config.provider(name) for name in (*BUILT_IN_PROVIDERS, *config.providers)}
-    return {name: f"{name}/v1" if each[1] == "openai" else name for name, each in found.items() if each}
-
-
 @router.post("/alerts/test")
-def send_test_alert() -> Page:
-    taken = alerting.send_test(visit().app, visit().actor)
+def send_test_alert() -> HtmlReply:
+    """Send one, and say which channels took it."""
+    taken = alerts.send_test(request().app, request().actor)
     said = (
         f"{_CHANNELS.get(c, c)} {'took' if ok else 'did not take'} the test alert." for c, ok in taken.items()
     )

@@ -7,16 +7,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from runcap.domain.config import WORKFLOW_ID, Entry
-from runcap.domain.problems import explain
+from runcap.domain.mistakes import explain
 from runcap.domain.spend import History
 from runcap.errors import Conflict, Invalid, N8nUnknown, NotFound, Refused, TooLarge
-from runcap.usecases import configuring, launching, operating, surveying
-from runcap.usecases.surveying import Survey
-from runcap.web.console import attention
+from runcap.usecases import configuration, launches, operator_actions, run_queries, workflows
+from runcap.usecases.workflows import WorkflowStatus
 from runcap.web.console.directory import directory
 from runcap.web.console.formats import counted
-from runcap.web.console.replies import Page, page, redirect
-from runcap.web.console.visits import HOME, router, visit
+from runcap.web.console.replies import HtmlReply, page, redirect
+from runcap.web.console.request import HOME, request, router
 from runcap.web.http import Problem
 
 RUNS_SHOWN = 8
@@ -25,20 +24,22 @@ _FIELDS = ("max_cost", "max_time", "mode", "webhook")
 
 
 @router.get("/workflows")
-def list_workflows() -> Page:
-    app, config = visit().app, visit().config
-    search = visit().query.get("search", "").strip().casefold()
-    start = int(visit().asked("start", "[0-9]{1,6}", "a place in this list") or 0)
+def list_workflows() -> HtmlReply:
+    """A page of workflows, those that spend first."""
+    app, config = request().app, request().config
+    search = request().query.get("search", "").strip().casefold()
+    start = int(request().asked("start", "[0-9]{1,6}", "a place in this list") or 0)
     listed = directory(app, fresh=True)
-    surveys = [s for s in listed.surveys.values() if search in f"{s.outline.name} {s.outline.id}".casefold()]
-    spending = {each.outline.id for each in attention.spenders(surveys)}
-    surveys.sort(key=lambda each: each.outline.id not in spending)
+    statuses = [
+        s for s in listed.statuses.values() if search in f"{s.outline.name} {s.outline.id}".casefold()
+    ]
+    statuses.sort(key=lambda each: not each.is_of_interest)
     end = start + WORKFLOWS_SHOWN
     return page(
         "workflows.html",
-        surveys=surveys[start:end],
-        following=end if end < len(surveys) else None,
-        unlisted=[w for w in config.workflows if w not in listed.surveys and search in w.casefold()],
+        statuses=statuses[start:end],
+        following=end if end < len(statuses) else None,
+        unlisted=[w for w in config.workflows if w not in listed.statuses and search in w.casefold()],
         trouble=listed.trouble,
     )
 
@@ -47,14 +48,15 @@ def list_workflows() -> Page:
 @router.get("/workflows/<workflow>/limits")
 @router.get("/workflows/<workflow>/runs")
 @router.get("/workflows/<workflow>")
-def show_workflow(workflow: str) -> Page:
+def show_workflow(workflow: str) -> HtmlReply:
+    """One workflow, with its limits and its latest runs."""
     return _workflow_page(_checked(workflow), {})
 
 
 @router.get("/workflows/<workflow>/latest")
-def latest_runs(workflow: str) -> Page:
+def latest_runs(workflow: str) -> HtmlReply:
     """The part of a workflow's page that is refreshed."""
-    runs, _ = operating.list_runs(visit().app, workflow=_checked(workflow), limit=RUNS_SHOWN)
+    runs, _ = run_queries.list_runs(request().app, workflow=_checked(workflow), limit=RUNS_SHOWN)
     return page("workflow_runs.html", workflow=workflow, runs=runs)
 
 
@@ -64,28 +66,30 @@ def _checked(workflow: str) -> str:
     return workflow
 
 
-def _survey(workflow: str) -> tuple[Survey | None, str | None]:
+def _ask_n8n(workflow: str) -> tuple[WorkflowStatus | None, str | None]:
     """What n8n says of the workflow, or why it does not say."""
     try:
-        return surveying.survey_one(visit().app, workflow), None
+        return workflows.status_of(request().app, workflow), None
     except N8nUnknown as error:
         return None, str(error)
 
 
-def _workflow_page(workflow: str, mistakes: dict[str, str], status: int = 200) -> Page:
-    app, config = visit().app, visit().config
-    survey, trouble = _survey(workflow)
-    runs, _ = operating.list_runs(app, workflow=workflow, limit=RUNS_SHOWN)
-    if not (survey or trouble or runs or workflow in config.workflows):
+def _workflow_page(workflow: str, mistakes: dict[str, str], status: int = 200) -> HtmlReply:
+    app, config = request().app, request().config
+    listed_workflow, trouble = _ask_n8n(workflow)
+    runs, _ = run_queries.list_runs(app, workflow=workflow, limit=RUNS_SHOWN)
+    if not (listed_workflow or trouble or runs or workflow in config.workflows):
         raise NotFound("n8n has no such workflow.")
     return page(
         "workflow.html",
         status,
         workflow=workflow,
-        survey=survey,
+        listed_workflow=listed_workflow,
         trouble=trouble,
         entry=config.entry(workflow),
-        history=survey.history if survey else app.rollups.histories([workflow]).get(workflow, History()),
+        history=listed_workflow.history
+        if listed_workflow
+        else app.rollups.histories([workflow]).get(workflow, History()),
         runs=runs,
         mistakes=mistakes,
         launch_key=app.random.randbytes(16).hex(),  # so that a form sent twice launches once
@@ -93,8 +97,9 @@ def _workflow_page(workflow: str, mistakes: dict[str, str], status: int = 200) -
 
 
 @router.post("/workflows/<workflow>/limits")
-def set_limits(workflow: str) -> Page:
-    current, place = visit(), f"{HOME}/workflows/{_checked(workflow)}"
+def set_limits(workflow: str) -> HtmlReply:
+    """Store the fields that were edited. A time limit on a workflow that waits is confirmed first."""
+    current, place = request(), f"{HOME}/workflows/{_checked(workflow)}"
     form = current.form
     # Only what was edited is stored, so the rest goes on following `defaults` and other people's edits.
     fields = {f: form[f] or None for f in _FIELDS if f in form and form[f] != form.get(f"was_{f}")}
@@ -110,19 +115,20 @@ def set_limits(workflow: str) -> Page:
         entry.max_time is not None and entry.mode == "enforce" and {"max_time", "mode"} & set(fields)
     )
     if begins_to_bind and "confirmed" not in form:
-        survey, trouble = _survey(workflow)
-        if trouble or (survey and survey.outline.waits):
+        listed_workflow, trouble = _ask_n8n(workflow)
+        if trouble or (listed_workflow and listed_workflow.outline.waits):
             return page("confirm_time.html", workflow=workflow, entry=entry, trouble=trouble)
-    configuring.set_limits(current.app, workflow, fields, current.actor)
+    configuration.set_limits(current.app, workflow, fields, current.actor)
     return redirect(place, "Saved. Runs that begin from now on take these settings.")
 
 
 @router.post("/workflows/<workflow>/runs")
-def launch(workflow: str) -> Page:
-    current, workflow = visit(), _checked(workflow)
+def launch(workflow: str) -> HtmlReply:
+    """Launch a run with the form's input."""
+    current, workflow = request(), _checked(workflow)
     try:
         input_, key = _parse_input(current.form.get("input") or "{}"), current.form.get("launch_key")
-        run, _ = launching.launch(current.app, workflow, input_, key, current.actor)
+        run, _ = launches.launch(current.app, workflow, input_, key, current.actor)
     except (Invalid, Refused, TooLarge, Conflict) as error:
         problem = Problem.of(error)
         return _workflow_page(workflow, {"input": problem.message}, problem.status)
@@ -139,10 +145,11 @@ def _parse_input(text: str) -> Any:
 
 
 @router.post("/workflows/<workflow>/terminate")
-def terminate_all(workflow: str) -> Page:
-    current = visit()
+def terminate_all(workflow: str) -> HtmlReply:
+    """Ask for the workflow's live runs to stop."""
+    current = request()
     try:
-        runs, waiting, remaining = operating.terminate_all(
+        runs, waiting, remaining = operator_actions.terminate_all(
             current.app,
             _checked(workflow),
             current.actor,

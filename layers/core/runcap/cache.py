@@ -1,0 +1,155 @@
+"""What one warm function remembers between requests, and for how long."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from runcap.domain.config import Config
+from runcap.domain.controls import Controls
+from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot, Origin
+from runcap.domain.keys import AccessKey
+from runcap.domain.run import Run
+from runcap.domain.units import DAY, HOUR, MINUTE, SECOND
+from runcap.errors import N8nUnknown
+from runcap.store.settings import StoredConfig
+from runcap.telemetry import logger
+
+if TYPE_CHECKING:
+    from runcap.aws.secrets import Secrets
+
+T = TypeVar("T")
+MAX_ENTRIES = 20_000
+
+
+class ExpiringMap(Generic[T]):
+    """Values that last for `lifetime`. When it is full, the oldest entry makes room."""
+
+    def __init__(self, now: Callable[[], int], lifetime: int, size: int = MAX_ENTRIES) -> None:
+        self._now, self._lifetime, self._size = now, lifetime, size
+        self._entries: OrderedDict[object, tuple[int, T]] = OrderedDict()
+
+    def get(self, key: object = None, *, stale: bool = False) -> T | None:
+        """The value, or None once it has expired. With `stale`, whatever its age."""
+        until, value = self._entries.get(key, (0, None))
+        return value if stale or self._now() < until else None
+
+    def put(self, value: T, key: object = None) -> T:
+        """Remember the value, and return it."""
+        self.drop(key)
+        self._entries[key] = self._now() + self._lifetime, value
+        if len(self._entries) > self._size:
+            self._entries.popitem(last=False)
+        return value
+
+    def shorten(self, lifetime: int, key: object = None) -> None:
+        """Have the value expire within `lifetime`."""
+        entry = self._entries.get(key)
+        if entry:
+            self._entries[key] = min(entry[0], self._now() + lifetime), entry[1]
+
+    def drop(self, key: object = None) -> None:
+        """Forget the value."""
+        self._entries.pop(key, None)
+
+
+class WarmCache:
+    """Everything that is remembered. A cold function behaves the same, with more reads."""
+
+    def __init__(
+        self,
+        now: Callable[[], int],
+        read_controls: Callable[[], Controls],
+        read_config: Callable[[], StoredConfig],
+        read_secrets: Callable[[], "Secrets"],
+    ) -> None:
+        self._read_controls, self._read_config, self._read_secrets = read_controls, read_config, read_secrets
+        self._controls = ExpiringMap[Controls](now, 2 * SECOND)
+        self._config: StoredConfig | None = None
+        self._secrets = ExpiringMap["Secrets"](now, 5 * MINUTE)
+        self._keys = ExpiringMap[AccessKey](now, 25 * SECOND)
+        self._runs = ExpiringMap[tuple[ExecutionLink, Run]](now, 30 * SECOND, size=200)
+        self._origins = ExpiringMap[Origin](now, DAY)
+        self._unwatched = ExpiringMap[list[Ancestor]](now, DAY)
+        self._writes = ExpiringMap[bool](now, HOUR)
+
+    def controls(self) -> Controls:
+        """The pauses and spent budgets, as they stood within the last two seconds."""
+        return self._controls.get() or self._controls.put(self._read_controls())
+
+    def forget_controls(self) -> None:
+        """Have the next reading show a change that this function has just made."""
+        self._controls.drop()
+
+    def config(self, controls: Controls | None = None) -> Config:
+        """The configuration. It is read again only when the controls announce a newer one."""
+        announced = (controls or self.controls()).config_revision
+        if self._config is None or self._config.revision < announced:
+            self._config = self._read_config()
+        return self._config.config
+
+    def last_config(self) -> Config | None:
+        """The configuration as it was last read, for when the database is down."""
+        return self._config.config if self._config else None
+
+    def secrets(self) -> "Secrets":
+        """The stack's secrets. The last ones go on serving while they cannot be read."""
+        try:
+            return self._secrets.get() or self._secrets.put(self._read_secrets())
+        except Exception as error:
+            logger().exception("The secret cannot be read")
+            last = self._secrets.get(stale=True)
+            if last is None:
+                raise N8nUnknown("runcap cannot read its secret. See the function's log.") from error
+            return self._secrets.put(last)
+
+    def doubt_secrets(self) -> None:
+        """Read the secrets again soon, since a key from them has been refused."""
+        self._secrets.shorten(10 * SECOND)
+
+    def key(self, key_hash: str, *, stale: bool = False) -> AccessKey | None:
+        """A key that was checked lately."""
+        return self._keys.get(key_hash, stale=stale)
+
+    def remember_key(self, key: AccessKey) -> None:
+        """Spare the next few requests the reading of this key."""
+        self._keys.put(key, key.hash)
+
+    def forget_key(self, key_hash: str) -> None:
+        """Drop a key that has been revoked."""
+        self._keys.drop(key_hash)
+
+    def run_of(self, execution_id: str, *, stale: bool = False) -> tuple[ExecutionLink, Run] | None:
+        """The run of an execution that called lately, as it stood then."""
+        return self._runs.get(execution_id, stale=stale)
+
+    def remember_run(self, link: ExecutionLink, run: Run) -> None:
+        """Keep the run for its execution's next call, unless the execution has moved to another run."""
+        if link.run == run.id:
+            self._runs.put((link, run), link.id)
+        else:
+            self.forget_run(link.id)
+
+    def forget_run(self, execution_id: str) -> None:
+        """Have the execution's next call read its run afresh."""
+        self._runs.drop(execution_id)
+
+    def origin(self, snapshot: ExecutionSnapshot, fetch: Callable[[], Origin]) -> Origin:
+        """Where an execution came from. Its data can be megabytes, so that is fetched once."""
+        origin = self._origins.get(snapshot.fingerprint) or fetch()
+        if snapshot.started_at:  # until then, its fingerprint could be another's
+            self._origins.put(origin, snapshot.fingerprint)
+        return origin
+
+    def unwatched_lineage(self, snapshot: ExecutionSnapshot) -> list[Ancestor] | None:
+        """An execution and its ancestors, if they were traced before and none was runcap's concern."""
+        return self._unwatched.get(snapshot.fingerprint)
+
+    def remember_unwatched(self, snapshot: ExecutionSnapshot, lineage: list[Ancestor]) -> None:
+        """Spare n8n the tracing of someone else's sub-workflow at every sweep."""
+        self._unwatched.put(lineage, snapshot.fingerprint)
+
+    def write_once(self, name: object, write: Callable[[], object]) -> None:
+        """Make a small write that is safe to repeat, unless this function has made it within the hour."""
+        if not self._writes.get(name):
+            write()
+            self._writes.put(True, name)

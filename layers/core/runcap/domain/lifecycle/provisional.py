@@ -1,0 +1,62 @@
+"""A provisional run: one for an execution that n8n has not described.
+
+Once n8n does, the run is either identified as a run of its own, or merged into its parent's.
+"""
+
+from runcap.domain.audit import N8N, RUNCAP
+from runcap.domain.executions import Execution
+from runcap.domain.lifecycle.endings import reopen
+from runcap.domain.lifecycle.stops import check_limits, request_stop
+from runcap.domain.run import Run
+from runcap.domain.terms import Terms
+
+
+def new_provisional_run(run_id: str, now: int, terms: Terms, execution_id: str) -> Run:
+    """A run whose time counts from now, since its real start is not known."""
+    execution = Execution(id=execution_id, seen_at=now)
+    run = Run(id=run_id, created_at=now, started_at=now, terms=terms, executions=[execution])
+    run.note(now, "provisional", RUNCAP, f"n8n has not described execution {execution_id} yet.")
+    return run
+
+
+def identify(run: Run, now: int, workflow: str, terms: Terms) -> None:
+    """Make a provisional run a run of `workflow`, with that workflow's terms."""
+    if run.provisional and not run.merged_into:
+        check_limits(run, now, told_to_stop=False, executing=False)  # an `abort` that was given must not fall
+        run.workflow, run.terms, run.started_at = workflow, terms, None
+        run.note(now, "identified", N8N, f"It is a run of workflow {workflow}, and takes its limits.")
+
+
+def start_absorbing(run: Run, now: int, provisional_id: str) -> None:
+    """Keep the run live until the provisional run's steps have moved to it."""
+    if provisional_id not in run.absorbing:
+        run.absorbing.append(provisional_id)
+        reopen(run, now, f"Provisional run {provisional_id} belongs to it.")
+
+
+def merge(provisional: Run, now: int, home_id: str) -> None:
+    """Close a provisional run to new steps, and point it at the run that it is part of."""
+    if provisional.merged_into is None:
+        provisional.merged_into, provisional.ended_at = home_id, None
+        provisional.note(now, "merged", RUNCAP, f"It is part of run {home_id}.")
+
+
+def finish_merge(provisional: Run, now: int) -> None:
+    """Let a merged run expire, now that its steps have moved."""
+    provisional.ended_at = provisional.ended_at or now
+
+
+def inherit(run: Run, now: int, provisional: Run) -> None:
+    """Take over what was asked of a provisional run that has merged into this one."""
+    asked = provisional.stop
+    if asked and asked.reason:
+        stop = request_stop(run, now, asked.reason, asked.actor, asked.text)
+        stop.binding |= asked.binding
+        stop.reached |= asked.reached
+    execution = run.execution(provisional.executions[0].id)
+    if provisional.completed and execution and not execution.is_child:
+        run.completed = True
+    run.unsettled_at = max(filter(None, (run.unsettled_at, provisional.unsettled_at)), default=None)
+    if provisional.id in run.absorbing and not provisional.tally.holds:
+        run.absorbing.remove(provisional.id)
+        run.note(now, "absorbed", RUNCAP, f"The steps of provisional run {provisional.id} moved here.")

@@ -1,0 +1,87 @@
+"""`runcap doctor`: the rules of `health`, the checks that need a call of their own, and what has passed."""
+
+from collections.abc import Iterator
+
+from runcap.domain.config import Config
+from runcap.domain.findings import Finding
+from runcap.domain.run import LIVE_STATES
+from runcap.domain.spend import local_day
+from runcap.domain.units import SECOND
+from runcap.errors import N8nUnknown
+from runcap.services import Services
+from runcap.usecases import budgets, health, reports, run_queries, workflows
+from runcap.usecases.workflows import WorkflowStatus
+
+PROBE_PATIENCE = 10 * SECOND  # the listing that follows must also fit in API Gateway's 30 s
+_NEED_WORKFLOWS = ("workflows", "protection", "children")
+
+
+def diagnose(app: Services) -> list[Finding]:
+    """Run every check that the functions can. Each has at least one finding, if only that it passed."""
+    config, now = app.cache.config(), app.now()
+    about_n8n, listed = _ask_n8n(app)
+    recent = reports.report(app, ["model"], local_day(now, config.time_zone) - health.RECENT_SPEND)
+    facts = health.Facts(
+        now=now,
+        config=config,
+        sweep=app.status.last_sweep(),
+        newest_live_runs=run_queries.list_runs(app, states=LIVE_STATES, limit=10)[0],
+        budgets=budgets.statuses(app, config),
+        recent_spend=[(name, spend) for (name,), spend in recent.rows],
+        workflows=listed,
+    )
+    return [*about_n8n, *_with_passes(facts), _alerts(app, config), *_pauses(app)]
+
+
+def _with_passes(facts: health.Facts) -> Iterator[Finding]:
+    passes = {
+        "workflows": "Each configured workflow is in n8n.",
+        "protection": "Each workflow that is seen to spend has a cost limit.",
+        "children": "No parent overrides a child's limits.",
+        "prices": "Each model in use has a price.",
+        "sweep": health.last_sweep_text(facts.sweep, facts.now),
+        "budget": "A budget covers everything.",
+    }
+    found = health.findings(facts)
+    for check, text in passes.items():
+        if facts.workflows is None and check in _NEED_WORKFLOWS:
+            fix = "Fix n8n's failure above, and run this again."
+            yield Finding(check, "not_checked", "It needs n8n's list of workflows.", fix)
+        else:
+            yield from [each for each in found if each.check == check] or [Finding(check, "ok", text)]
+
+
+def _ask_n8n(app: Services) -> tuple[list[Finding], dict[str, WorkflowStatus] | None]:
+    url, listed = app.env.n8n_url, None
+    try:
+        missing = app.n8n.within(PROBE_PATIENCE).missing_scopes()
+        if "workflow:list" not in missing:
+            listed = {each.outline.id: each for each in workflows.statuses(app)}
+    except N8nUnknown as error:
+        return [
+            Finding("n8n", "failed", f"The functions get no usable answer from {url}.", str(error)),
+            Finding("scopes", "not_checked", "It needs an answer from n8n.", "Fix n8n's failure above."),
+        ], None
+    scopes = Finding("scopes", "ok", "n8n's key has each scope that runcap needs.")
+    if missing:
+        fix = "Give the key these scopes in n8n, or store another key with `runcap setup`."
+        scopes = Finding("scopes", "failed", f"n8n's key lacks {', '.join(missing)}.", fix)
+    return [Finding("n8n", "ok", f"The functions reach n8n at {url}."), scopes], listed
+
+
+def _alerts(app: Services, config: Config) -> Finding:
+    subscribers, email = app.topic.subscribers(), config.alerts.email
+    if email and not subscribers.get(email):
+        fix = "Follow the link in the email from AWS Notifications. It lasts two days."
+        return Finding("alerts", "warning", f"{email} has not confirmed its subscription.", fix)
+    addresses = [address for address, confirmed in subscribers.items() if confirmed]
+    if addresses:
+        return Finding("alerts", "ok", f"Alerts and alarms go to {', '.join(addresses)}.")
+    # An alarm is sent by CloudWatch, which knows nothing of the alert webhook.
+    text = "There is no alert address, so nobody would hear of an alarm."
+    return Finding("alerts", "warning", text, "Set `alerts: {email: ...}` in runcap.yaml.")
+
+
+def _pauses(app: Services) -> list[Finding]:
+    fix = "`runcap resume`, with the same --workflow or --client, lifts it."
+    return [Finding("pauses", "warning", pause.text, fix) for pause in app.status.controls().pauses]

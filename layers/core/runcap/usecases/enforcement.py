@@ -1,0 +1,62 @@
+"""Turns a breach, a pause or a spent budget into a request to stop, for a run that is calling runcap."""
+
+from runcap.domain import lifecycle
+from runcap.domain.controls import SpendingBlock
+from runcap.domain.run import Run
+from runcap.services import Services
+from runcap.usecases import run_lookup
+from runcap.usecases.timers import tell_reconciler
+
+
+def block_on(app: Services, run: Run) -> SpendingBlock | None:
+    """The pause or spent budget that covers the run."""
+    return app.cache.controls().block(run.workflow, run.terms.client, app.now(), observe=run.terms.observe)
+
+
+def is_due(app: Services, run: Run, *, spending: bool) -> bool:
+    """Whether there is a reason to stop that the run's record does not have yet."""
+    if run.stop:
+        return False
+    if run.unrecorded_breaches(app.now()):
+        return True
+    block = block_on(app, run) if spending else None
+    if block is None:
+        return False
+    was_alerted = block.observe and run.would_stop is not None
+    return not was_alerted
+
+
+def enforce(app: Services, run: Run, execution_id: str | None, *, spending: bool) -> Run:
+    """Record any reason to stop. The caller will hear the answer, and gets a moment to end by itself."""
+    if _caller_may_be_a_retry(run, app.now()):
+        rechecked = run_lookup.recheck(app, run, execution_id)
+        if rechecked.id == run.id or run.merged_into:
+            run = rechecked
+    if run.closed or not is_due(app, run, spending=spending):
+        return run
+    now = app.now()
+    block = block_on(app, run) if spending else None
+
+    def check(run: Run) -> None:
+        lifecycle.check_limits(run, now, told_to_stop=True)
+        if block:
+            lifecycle.check_block(run, now, block)
+
+    run = app.runs.change_live(run, check)
+    if run.stop:
+        tell_reconciler(app, run)
+    return run
+
+
+def _caller_may_be_a_retry(run: Run, now: int) -> bool:
+    """Whether it would matter: a retry lifts some stops, and the wait before it does not count as time."""
+    seems_late = any(limit.grows_with_the_clock for limit in run.unrecorded_breaches(now))
+    return run.retry_lifts_stop or seems_late or run.all_over
+
+
+def reopen_for_call(app: Services, run: Run) -> Run:
+    """Make an ended run live again, since a call has arrived for it."""
+    if run.outcome:
+        run = app.runs.change(run, lambda ended: lifecycle.acts_after_end(ended, app.now()))
+        tell_reconciler(app, run)
+    return run

@@ -1,0 +1,71 @@
+"""Decides whether a gate call may go to its provider now, later or never."""
+
+from runcap.domain import lifecycle
+from runcap.domain.limits import LIMITS
+from runcap.domain.run import Run
+from runcap.domain.steps import Hold, Step
+from runcap.domain.units import SECOND
+from runcap.errors import Busy, Refused
+from runcap.services import Services
+from runcap.usecases import enforcement, run_lookup
+
+MAX_WAIT = 20 * SECOND
+# Longer than the function can live, so a hold never expires under a call that is still in flight.
+HOLD_LIFETIME = 610 * SECOND
+# Holds are kept on the run's item, which must leave room for its tally and its stop.
+MAX_IN_FLIGHT = 500
+
+
+def admit(app: Services, run: Run, step: Step) -> Run:
+    """Take the call's hold on the run, waiting for room if need be. Raises `Refused` or `Busy`.
+
+    The hold is written first, and judged after. Writes to one item are in order, so each call sees
+    every earlier hold.
+    """
+    deadline = app.now() + MAX_WAIT
+    while True:
+        if _has_room(app, run, step):
+            run = _write_hold(app, run, step)
+        else:
+            run = app.runs.get(run.id) or run
+        if step.id in run.tally.holds:
+            if _has_room(app, run, step):
+                return run
+            run = app.ledger.release(run, step.id)
+        run = _refuse_if_stopped(app, run, step)
+        if app.now() >= deadline:
+            raise Busy(f"Run {run.id} has as many calls in flight as its limits allow. Try again.")
+        if not _has_room(app, run, step):
+            app.sleep(app.random.randint(100, 600))
+
+
+def refusal(run: Run) -> Refused:
+    """The error for a call of a run that has to stop."""
+    assert run.stop
+    return Refused(f"runcap has stopped run {run.id}. {run.stop.text}")
+
+
+def _has_room(app: Services, run: Run, step: Step) -> bool:
+    if run.closed or run.abort or enforcement.is_due(app, run, spending=True):
+        return False
+    in_flight = [hold.step for hold in run.tally.holds.values() if hold.step.id != step.id]
+    if len(in_flight) >= MAX_IN_FLIGHT:
+        return False
+    binding = (limit for limit in LIMITS if limit.binds(run.terms))
+    return all(limit.has_room(run.terms, run.tally, in_flight) for limit in binding)
+
+
+def _write_hold(app: Services, run: Run, step: Step) -> Run:
+    step.at = app.now()
+    brief = step.model_copy(update={"rates": None})
+    return app.ledger.hold(run, Hold(expires_at=step.at + HOLD_LIFETIME, step=brief))
+
+
+def _refuse_if_stopped(app: Services, run: Run, step: Step) -> Run:
+    if run.closed:
+        run = enforcement.reopen_for_call(app, run_lookup.recheck(app, run, step.execution))
+    run = enforcement.enforce(app, run, step.execution, spending=True)
+    if run.stop:
+        app.runs.change(run, lambda stopped: lifecycle.call_refused(stopped, app.now()))
+        raise refusal(run)
+    return run

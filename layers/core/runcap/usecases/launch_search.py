@@ -1,0 +1,50 @@
+"""Finds the execution that a launch started, since n8n's webhook does not name it."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, takewhile
+
+from runcap.domain import lifecycle
+from runcap.domain.executions import ExecutionSnapshot
+from runcap.domain.run import Run
+from runcap.domain.timing import LAUNCH_PATIENCE
+from runcap.domain.units import MINUTE
+from runcap.services import Services
+from runcap.usecases import run_assignment
+
+
+def find_execution(app: Services, run: Run) -> Run:
+    """Give a run that was sent its execution, known by the payload. End the run only if there is none."""
+    n8n, launch, asked_at = app.n8n, run.launch, app.now()
+    assert launch and launch.sent_at and run.workflow
+    for listed in _candidates(app, run, run.workflow, since=launch.sent_at - MINUTE):
+        is_ours = run_assignment.origin_of(app, n8n, listed).launched_run == run.id
+        snapshot = n8n.find(listed.id) if is_ours else None
+        if snapshot:
+            run_assignment.assign(app, n8n, snapshot, label=run.id)
+            return app.runs.get(run.id) or run
+    refusal = None if run.tally.active_at else launch.refusal
+    last_sign_of_life = max(launch.sent_at, run.tally.active_at)
+    if refusal is None and asked_at < last_sign_of_life + LAUNCH_PATIENCE:
+        return run
+    n8n.workflow(run.workflow)  # a key that cannot see the workflow gets empty listings, and 403 here
+    give_up = partial(lifecycle.give_up_launch, now=app.now(), refusal=refusal)
+    return app.runs.change(run, give_up, version=run.tally.version)
+
+
+def _candidates(app: Services, run: Run, workflow: str, since: int) -> Iterator[ExecutionSnapshot]:
+    """The workflow's recent webhook executions that no other run has."""
+
+    def not_running() -> Iterator[ExecutionSnapshot]:
+        listing = app.n8n.executions(workflowId=workflow)
+        return takewhile(lambda listed: (listed.started_at or since) >= since, listing)
+
+    # The plain listing has every status but `running`, so an execution that moves on is in one of the three.
+    running = app.n8n.executions(workflowId=workflow, status="running")
+    by_id = {listed.id: listed for listed in chain(not_running(), running, not_running())}
+    links = app.links.get_many(by_id)
+    for listed in by_id.values():
+        link = links.get(listed.id)
+        is_anothers = link is not None and link.run != run.id and link.is_listed_as(listed)
+        if listed.mode == "webhook" and not is_anothers:
+            yield listed

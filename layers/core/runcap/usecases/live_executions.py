@@ -1,0 +1,84 @@
+"""n8n's live executions at one moment, and which runs they belong to."""
+
+from collections.abc import Iterable, Mapping
+
+from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot
+from runcap.domain.run import Run
+from runcap.errors import N8nUnknown
+from runcap.services import Services
+from runcap.usecases import run_assignment
+
+Links = Mapping[str, ExecutionLink]
+
+
+class LiveExecutions:
+    """One complete listing, or the trouble that prevented it. The sweep shares it between runs."""
+
+    def __init__(self, app: Services) -> None:
+        self._app = app
+        self.began_at = app.now()
+        self.trouble: str | None = None
+        self.by_id: dict[str, ExecutionSnapshot] = {}
+        try:
+            self.by_id = app.n8n.live()
+        except N8nUnknown as error:
+            self.trouble = str(error)
+        self._relatives = [listed for listed in self.by_id.values() if listed.has_relative]
+        self._run_ids: dict[str, str | None] = {}  # of those traced so far
+
+    def family(self, run: Run) -> list[ExecutionSnapshot]:
+        """The run's live executions, whether or not its record has them."""
+        if self.trouble:
+            raise N8nUnknown(self.trouble)
+        recorded = {
+            each.id: self.by_id[each.id]
+            for each in run.executions
+            if each.id in self.by_id and each.is_listed_as(self.by_id[each.id])
+        }
+        # One that started before the root is not its child, so trouble with it cannot hold this run up.
+        since = run.executions[0].started_at or 0
+        late_enough = (each for each in self._relatives if (each.started_at or since) >= since)
+        candidates = [each for each in late_enough if each.id not in recorded]
+        self._trace([each for each in candidates if each.id not in self._run_ids])
+        return [*recorded.values(), *(each for each in candidates if self._run_ids[each.id] == run.id)]
+
+    def _trace(self, untraced: list[ExecutionSnapshot]) -> None:
+        links = self.links_of(untraced)
+        for listed in untraced:
+            link = links.get(listed.id)
+            if link and link.is_listed_as(listed):
+                self._run_ids[listed.id] = link.run
+            else:
+                run = self.adopt(listed, links)
+                self._run_ids[listed.id] = run.id if run else None
+
+    def links_of(self, listed: Iterable[ExecutionSnapshot]) -> Links:
+        """Read their links, and those of the ancestors that they are known to have."""
+        return self._app.links.get_many(member.id for each in listed for member in self._lineage(each))
+
+    def _lineage(self, listed: ExecutionSnapshot) -> list[Ancestor]:
+        return self._app.cache.unwatched_lineage(listed) or [Ancestor(listed.id, listed.workflow)]
+
+    def may_be_watched(self, listed: ExecutionSnapshot, links: Links) -> bool:
+        """Whether it could have a run or an entry. This costs n8n no call."""
+        if listed.has_relative and self._app.cache.unwatched_lineage(listed) is None:
+            return True
+        configured = self._app.cache.config().workflows
+
+        def is_watched(member: Ancestor) -> bool:
+            link = links.get(member.id)
+            has_called_runcap = link is not None and link.workflow in (None, member.workflow)
+            return has_called_runcap or member.workflow in configured
+
+        return any(map(is_watched, self._lineage(listed)))
+
+    def adopt(self, listed: ExecutionSnapshot, links: Links) -> Run | None:
+        """Assign a listed execution to its run. Other people's workflows are left alone."""
+        if not self.may_be_watched(listed, links):
+            return None
+        n8n = self._app.n8n
+        # Against what a run has recorded, a listing is too old, and it lacks `createdAt`.
+        snapshot = n8n.find(listed.id) if listed.id in links else listed
+        if snapshot is None:
+            return None
+        return run_assignment.assign(self._app, n8n, snapshot, only_if_watched=True)

@@ -1,0 +1,111 @@
+"""Follows the ledger's stream: adds steps to the day's spend, and ended runs to their workflow's history."""
+
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+from runcap.domain import money, timing
+from runcap.domain.audit import RUNCAP, AuditEvent
+from runcap.domain.run import Run
+from runcap.domain.spend import History, local_day
+from runcap.domain.steps import Step
+from runcap.domain.text import digest
+from runcap.errors import Unstorable
+from runcap.services import Services
+from runcap.store.rollups import Posting
+from runcap.telemetry import logger
+from runcap.usecases import budgets, metering
+from runcap.usecases.timers import tell_reconciler
+
+MAX_GATE_MODELS = 50
+_PRICE_ALERTS = {
+    "estimated": "A call to {} was charged at an estimate. Its outcome was lost, or it needs a price.",
+    "unpriced": "A call to {} could not be priced, and counts as $0. Give it a price, or send its size.",
+}
+
+
+class StoredStep(NamedTuple):
+    """A step, as the stream delivers it."""
+
+    run: str
+    step: Step
+    expires: int
+
+
+def roll_up(app: Services, steps: list[StoredStep], ended: list[Run]) -> None:
+    """Safe to repeat, with the same changes in any order or grouping."""
+    if steps:
+        config = app.cache.config()
+        postings = [
+            Posting(run, step, local_day(step.at, config.time_zone), until) for run, step, until in steps
+        ]
+        _post(app, postings)
+        if config.budgets and any(posting.step.cost for posting in postings):
+            budgets.refresh(app)
+        for posting in postings:
+            _alert_on_price(app, posting)
+            _note_gate_model(app, posting.step)
+        _count_missed_steps(app, steps)
+    for run in ended:
+        _add_to_history(app, run)
+
+
+def _post(app: Services, postings: list[Posting]) -> None:
+    """A step that can never be rolled up is left out, or it would hold up every budget behind it."""
+    try:
+        app.rollups.post(postings)
+    except Unstorable:
+        if len(postings) == 1:
+            _report_left_out(app, postings[0])
+            return
+        half = len(postings) // 2
+        _post(app, postings[:half])
+        _post(app, postings[half:])
+
+
+def _report_left_out(app: Services, posting: Posting) -> None:
+    step = posting.step
+    logger().exception("A step cannot be rolled up", run=posting.run, step=step.id)
+    text = f"A step of ${money.to_text(step.cost)} is in its run's tally, but not in reports or budgets."
+    event = AuditEvent(
+        at=app.now(), kind="not_rolled_up", actor=RUNCAP, text=text, run=posting.run, alert=True
+    )
+    app.outbox.add(f"not_rolled_up.{posting.run}.{step.id}", event)
+
+
+def _count_missed_steps(app: Services, written: list[StoredStep]) -> None:
+    """A crash between a step's two writes is made good here, within seconds."""
+    by_run = defaultdict(list)
+    for run_id, step, _ in written:
+        by_run[run_id].append(step)
+    for run in app.runs.get_many(by_run, unreadable=lambda run_id: None):  # the sweep reports those
+        recounted = metering.recount(app, run, by_run[run.id])
+        if recounted is not run and recounted.stop is None and timing.is_urgent(recounted, app.now()):
+            tell_reconciler(app, recounted)
+
+
+def _alert_on_price(app: Services, posting: Posting) -> None:
+    step = posting.step
+    if step.basis in _PRICE_ALERTS and not step.moved:
+        name = f"{step.basis}.{digest(step.item)}.{posting.day}"
+        text = _PRICE_ALERTS[step.basis].format(step.item or "an unnamed service")
+        event = AuditEvent(at=step.at, kind=step.basis, actor=RUNCAP, text=text, run=posting.run, alert=True)
+        app.cache.write_once(name, lambda: app.outbox.add(name, event))
+
+
+def _note_gate_model(app: Services, step: Step) -> None:
+    name = f"{step.provider}/{step.model or ''}"
+
+    def note(history: History) -> None:
+        if name not in history.gate_models:
+            history.gate_models = [*history.gate_models, name][-MAX_GATE_MODELS:]
+
+    if step.caller:
+        app.cache.write_once((step.caller, name), partial(app.rollups.change_history, step.caller, note))
+
+
+def _add_to_history(app: Services, run: Run) -> None:
+    if run.workflow and run.ended_at and run.started_at:
+        cost = None if run.cost_basis == "not_metered" else run.tally.cost
+        elapsed = run.elapsed(run.ended_at)
+        app.rollups.change_history(run.workflow, lambda history: history.add(run.id, cost, elapsed))

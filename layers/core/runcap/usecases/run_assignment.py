@@ -1,0 +1,271 @@
+"""Assigns an execution to its run, and begins the run if there is none.
+
+The link from a root execution is the one conditional write that decides which run that is.
+Every other write here can be repeated, so whoever comes next finishes what a crash left.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from runcap.domain import lifecycle
+from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot, Origin, Role
+from runcap.domain.limits import provisional_terms
+from runcap.domain.run import Run
+from runcap.domain.terms import Terms
+from runcap.domain.timing import Timer
+from runcap.errors import N8nUnknown, Unavailable
+from runcap.services import Services
+from runcap.store.runs import expiry
+from runcap.usecases.timers import set_timer, tell_reconciler
+
+if TYPE_CHECKING:
+    from runcap.n8n.client import N8n
+
+MAX_RACES = 5
+MAX_DEPTH = 1000
+# The reconciler drops ended children from the record. A loop of them has it do so this often.
+CHILDREN_PER_LOOK = 25
+
+
+class _Member(NamedTuple):
+    """An execution of the family that is being assigned, with whatever is stored under its id."""
+
+    snapshot: ExecutionSnapshot
+    link: ExecutionLink | None
+
+    @property
+    def own_link(self) -> ExecutionLink | None:
+        """Its link, unless that was left by another execution before n8n's database was reset."""
+        return self.link if self.link and self.link.is_same(self.snapshot) else None
+
+    def is_linked_to(self, run: Run) -> bool:
+        return self.link is not None and self.link.run == run.id
+
+
+def new_run_id(app: Services) -> str:
+    """A random id."""
+    return f"r{app.random.getrandbits(64):016x}"
+
+
+def assign(
+    app: Services,
+    n8n: "N8n",
+    snapshot: ExecutionSnapshot,
+    *,
+    label: str | None = None,
+    only_if_watched: bool = False,
+) -> Run | None:
+    """Put an execution that n8n has described into its run, with any ancestors that are not there yet.
+
+    `label` is the run id that a launched workflow sends. With `only_if_watched`, a family that has
+    no run and no configured workflow is left alone, and the result is None.
+    """
+    for _ in range(MAX_RACES):
+        lineage, run = _trace(app, n8n, snapshot)
+        top = lineage[0]
+        role: Role = top.link.role if run and top.link else "root"
+        if run is None:
+            launched = _launched_run(app, n8n, top.snapshot, label)
+            if only_if_watched and not launched and not _is_watched(app, lineage):
+                ancestors = [Ancestor(each.snapshot.id, each.snapshot.workflow) for each in lineage]
+                app.cache.remember_unwatched(snapshot, ancestors)
+                return None
+            run = launched or _new_run(app, lineage)
+            link = _link_root(app, top, run)
+            if link is None:
+                continue
+            lineage[0] = top._replace(link=link)
+            run = launched or _begin(app, run, top.snapshot, link)
+        joined = None if run.merged_into else _join(app, run, lineage, role)
+        if joined:
+            return joined
+    raise Unavailable(f"The run of execution {snapshot.id} keeps changing. Try again.")
+
+
+def origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin:
+    """The execution's parent, and the launch that it answers. Empty if n8n no longer has it."""
+    return app.cache.origin(snapshot, fetch=lambda: n8n.origin(snapshot.id) or Origin())
+
+
+def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list[_Member], Run | None]:
+    """Walk up to the first execution that has a run, or to the root. The lineage is from the top down."""
+    lineage: list[_Member] = []
+    for _ in range(MAX_DEPTH):
+        member, run = _stored_for(app, snapshot)
+        lineage.insert(0, member)
+        if run and not run.provisional:
+            return lineage, run
+        above = _next_above(app, n8n, snapshot)
+        if above is None:
+            return lineage, None
+        # A parent that n8n did not save can end before its child. The reconciler learns what became of it.
+        snapshot = n8n.find(above.id) or ExecutionSnapshot(above.id, "unknown", above.workflow or "unsaved")
+    raise N8nUnknown(f"Execution {snapshot.id} is nested over {MAX_DEPTH} deep. Stop it in n8n.")
+
+
+def _stored_for(app: Services, snapshot: ExecutionSnapshot) -> tuple[_Member, Run | None]:
+    member = _Member(snapshot, app.links.get(snapshot.id))
+    link = member.own_link
+    run = app.runs.get(link.run) if link else None
+    if link is None or run is None:
+        return member, None
+    recorded = run.execution(snapshot.id)
+    if recorded and not recorded.is_same(snapshot):
+        # The link was written from a listing, and so lacked the date that tells the two apart.
+        return member._replace(link=link.model_copy(update={"created_at": recorded.created_at})), None
+    return member, app.runs.get(run.merged_into) if run.merged_into else run
+
+
+def _next_above(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Ancestor | None:
+    if snapshot.retry_of:
+        return Ancestor(snapshot.retry_of, snapshot.workflow)
+    if not snapshot.is_sub_workflow:
+        return None
+    origin = origin_of(app, n8n, snapshot)
+    return Ancestor(origin.parent, origin.parent_workflow) if origin.parent else None
+
+
+def _configured_workflow(app: Services, lineage: list[_Member]) -> str | None:
+    return app.cache.config().first_configured(member.snapshot.workflow for member in lineage)
+
+
+def _is_watched(app: Services, lineage: list[_Member]) -> bool:
+    has_called_runcap = any(member.own_link for member in lineage)
+    return has_called_runcap or _configured_workflow(app, lineage) is not None
+
+
+def _launched_run(app: Services, n8n: "N8n", root: ExecutionSnapshot, label: str | None) -> Run | None:
+    """The run that runcap launched, and that this execution answers."""
+    if root.mode == "error":
+        return None
+    run = _run_awaiting(app, root, label)
+    is_launchable = root.mode == "webhook" and app.cache.config().entry(root.workflow).webhook
+    if run is None and is_launchable:
+        return _run_awaiting(app, root, origin_of(app, n8n, root).launched_run)
+    return run
+
+
+def _run_awaiting(app: Services, root: ExecutionSnapshot, run_id: str | None) -> Run | None:
+    run = app.runs.get(run_id) if run_id else None
+    if run is None or run.launch is None or run.unsent or run.workflow != root.workflow:
+        return None
+    recorded = run.execution(root.id)
+    has_this_one = recorded is not None and recorded.is_same(root)
+    return run if has_this_one or not run.executions else None
+
+
+def _new_run(app: Services, lineage: list[_Member]) -> Run:
+    config = app.cache.config()
+    terms = Terms.of(config.entry(_configured_workflow(app, lineage)), config.retention)
+    return Run(id=new_run_id(app), created_at=app.now(), terms=terms, workflow=lineage[0].snapshot.workflow)
+
+
+def _link_root(app: Services, root: _Member, run: Run) -> ExecutionLink | None:
+    """Write the root's link, before anything else. None when another caller linked it first."""
+    if root.own_link:
+        return root.own_link
+    link = _new_link(root.snapshot, "root", run, app.now())
+    return link if app.links.replace(root.link, link, expiry(run, app.now())) else None
+
+
+def _begin(app: Services, new: Run, root: ExecutionSnapshot, link: ExecutionLink) -> Run:
+    """Store the run under the id that its link has. A provisional run may be there, and then becomes it."""
+    now, workflow = app.now(), root.workflow
+    assert workflow
+    new.id = link.run
+    lifecycle.join(new, now, root, "root")
+    run = app.runs.create(new)
+
+    def identify(run: Run) -> None:
+        lifecycle.identify(run, now, workflow, new.terms)
+        lifecycle.record_answer(run, now, root)
+
+    if run.provisional and not run.merged_into:
+        run = app.runs.change(run, identify)
+    tell_reconciler(app, run)
+    return run
+
+
+def _roles(lineage: list[_Member], top_role: Role) -> list[Role]:
+    """Everything below a sub-workflow is a child, its retries too."""
+    roles = [top_role]
+    for member in lineage[1:]:
+        is_top_level_retry = member.snapshot.retry_of and roles[-1] != "child"
+        roles.append("retry" if is_top_level_retry else "child")
+    return roles
+
+
+def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) -> Run | None:
+    """Add the lineage to the run, and link each member to it. None when a link changed meanwhile."""
+    now, members = app.now(), list(zip(lineage, _roles(lineage, top_role), strict=True))
+    # A provisional run may not have been written yet, and must not begin on its own afterwards.
+    provisional_runs = [
+        app.runs.create(_provisional_run(app, member.own_link.run, member.snapshot.id))
+        for member in lineage
+        if member.own_link and not member.is_linked_to(before)
+    ]
+
+    def join(run: Run) -> None:
+        for member, role in members:
+            was_forgotten = member.is_linked_to(run) and run.execution(member.snapshot.id) is None
+            if member.snapshot.live or role != "child" or not was_forgotten:
+                lifecycle.join(run, now, member.snapshot, role)
+        for provisional in provisional_runs:
+            lifecycle.start_absorbing(run, now, provisional.id)
+
+    run = app.runs.change(before, join)
+    for provisional in provisional_runs:
+        app.runs.change(provisional, partial(lifecycle.merge, now=now, home_id=run.id))
+    for member, role in members:
+        if _needs_new_link(member, run):
+            link = _new_link(member.snapshot, role, run, now)
+            if not app.links.replace(member.link, link, expiry(run, now)):
+                return None
+    _tell_reconciler_of_news(app, before, run)
+    return run
+
+
+def _needs_new_link(member: _Member, run: Run) -> bool:
+    if member.link is None or member.link.run != run.id:
+        return True
+    return member.snapshot.status != "unknown" and not member.link.is_listed_as(member.snapshot)
+
+
+def _tell_reconciler_of_news(app: Services, before: Run, run: Run) -> None:
+    """A loop of sub-workflows must not set a timer for each one."""
+    if (before.absorbing, before.state) != (run.absorbing, run.state):
+        tell_reconciler(app, run)
+        return
+    now, known = app.now(), {each.id for each in before.executions}
+    joined = [each for each in run.executions if each.id not in known]
+    was_retried = any(each.role == "retry" for each in joined)
+    unread_children = sum(each.is_child and not each.final for each in run.executions)
+    if joined and (run.is_forced(now) or was_retried or unread_children % CHILDREN_PER_LOOK == 0):
+        set_timer(app, run, Timer(now))
+
+
+def _new_link(snapshot: ExecutionSnapshot, role: Role, run: Run, now: int) -> ExecutionLink:
+    return ExecutionLink(
+        id=snapshot.id,
+        run=run.id,
+        role=role,
+        seen_at=now,
+        workflow=snapshot.workflow,
+        created_at=snapshot.created_at,
+        started_at=snapshot.started_at,
+    )
+
+
+def begin_provisional(app: Services, execution_id: str, link: ExecutionLink | None) -> Run | None:
+    """Begin a run for an execution that n8n has not described. None when another caller linked it first."""
+    run = _provisional_run(app, link.run if link else new_run_id(app), execution_id)
+    if link is None:
+        link = ExecutionLink(id=execution_id, run=run.id, seen_at=run.created_at)
+        if not app.links.replace(None, link, expiry(run, run.created_at)):
+            return None
+    return app.runs.create(run)
+
+
+def _provisional_run(app: Services, run_id: str, execution_id: str) -> Run:
+    terms = provisional_terms(app.cache.config())
+    return lifecycle.new_provisional_run(run_id, app.now(), terms, execution_id)

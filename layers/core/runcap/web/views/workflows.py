@@ -1,0 +1,72 @@
+"""Workflows, as the API shows them."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from runcap.domain.config import Mode
+from runcap.domain.findings import Protection
+from runcap.web.views.shared import dollars
+
+if TYPE_CHECKING:
+    from runcap.usecases.workflows import WorkflowStatus
+
+
+class Terminated(BaseModel):
+    """What terminating a whole workflow did."""
+
+    runs: list[str]
+    left_waiting: int
+    remaining: int
+
+
+class WorkflowView(BaseModel):
+    """A workflow, with its limits and its usual and worst figures."""
+
+    id: str
+    name: str
+    active: bool
+    configured: bool
+    client: str | None
+    mode: Mode
+    max_cost: float | None
+    max_time: float | None
+    protection: Protection
+    ungated_nodes: list[str]
+    waits: bool
+    webhook: str | None
+    launchable: bool
+    recent_runs: int
+    usual_cost: float | None
+    worst_cost: float | None
+    usual_time: float | None
+    worst_time: float | None
+
+    @classmethod
+    def of(cls, status: "WorkflowStatus") -> "WorkflowView":
+        """Show a workflow."""
+        outline, entry, configured, history = status
+        return cls(
+            id=outline.id,
+            name=outline.name,
+            active=outline.active,
+            configured=configured,
+            client=entry.client,
+            mode=entry.mode,
+            max_cost=dollars(entry.max_cost),
+            max_time=_seconds(entry.max_time),
+            protection=status.protection,
+            ungated_nodes=status.ungated_nodes,
+            waits=outline.waits,
+            webhook=entry.webhook or outline.webhook,
+            launchable=entry.webhook is not None,
+            recent_runs=len(history.recent),
+            usual_cost=dollars(history.usual_cost),
+            worst_cost=dollars(history.worst_cost),
+            usual_time=_seconds(history.usual_time),
+            worst_time=_seconds(history.worst_time if history.recent else None),
+        )
+
+
+def _seconds(span: int | None) -> float | None:
+    return None if span is None else span / 1000
