@@ -194,6 +194,8 @@ Resources:
             FilterCriteria:
               Filters:
                 - Pattern: '{"dynamodb": {"NewImage": {"sk": {"S": [{"prefix": "STEP#"}]}}}}'
+                # Audit events that are still on their run's record.
+                - Pattern: '{"dynamodb": {"NewImage": {"unfiled": {"SS": [{"exists": true}]}}}}'
                 - Pattern: '{"dynamodb": {"NewImage": {"closed": {"BOOL": [true]}}}}'
 
   AlertsFunction:
@@ -414,7 +416,7 @@ Resources:
             Action: sqs:SendMessage
             Resource: !GetAtt TimerQueue.Arn
 
-  # Lists runs and their parts, and takes runs off the launch queue.
+  # Lists runs and their parts, and takes runs off the launch queue and the list of attested runs.
   RunListPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -428,7 +430,7 @@ Resources:
             Action: dynamodb:DeleteItem
             Resource: !GetAtt LedgerTable.Arn
             Condition:
-              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["QUEUE#*"]}
+              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["QUEUE#*", "ATTESTED"]}
 
   LedgerTable:
     Type: AWS::DynamoDB::Table
@@ -496,7 +498,7 @@ Resources:
   Secret:
     Type: AWS::SecretsManager::Secret
     Properties:
-      Description: n8n's API key, the secret for launch tokens, and the alert webhook's URL
+      Description: n8n's API key and headers, the secret for launch tokens, and the alert webhook's URL
 
   # Not encrypted with alias/aws/sns, under which alarms could not publish.
   AlertTopic:

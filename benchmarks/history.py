@@ -9,8 +9,8 @@ from runcap.domain.spend import local_day
 from runcap.domain.terms import Terms
 from runcap.domain.text import digest
 from runcap.domain.units import DAY
+from runcap.store.layout import expiry
 from runcap.store.rollups import Posting
-from runcap.store.runs import expiry
 from runcap.usecases import metering
 
 DAYS = 30

@@ -14,7 +14,9 @@ import pytest
 
 from runcap.errors import N8nUnknown
 from runcap.n8n import client
+from runcap.n8n.connection import Access, Connection
 from runcap_cli.local.server import Server
+from runcap_cli.standin.engine import World
 from tests.support.local import eventually
 from tests.support.providers import json_response
 
@@ -38,7 +40,10 @@ class Sink:
 
 
 def connect(url, key):
-    return client.N8n(httpx.Client(trust_env=False), url, lambda: key, lambda: 0)
+    clock = World()
+    return client.N8n(
+        Connection(httpx.Client(trust_env=False), url, lambda: Access(key), clock.now, clock.sleep)
+    )
 
 
 class Contract:

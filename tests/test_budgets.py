@@ -101,6 +101,7 @@ def test_ten_parallel_first_charges_of_a_period_all_count_however_the_stream_rep
     source.deliver_batch = lambda function, batch: function != "functions/rollup" or not batches.extend(batch)
     source.world.gather([partial(source.log_step, source.start()) for _ in range(10)])
     source.advance(1)
+    batches = [record for record in batches if "STEP#" in str(record["dynamodb"]["Keys"])]
     rig.io = lambda service, operation, request, do: rig.world.sleep(1) or do()
     rig.world.gather(
         [partial(rig.invoke, "functions/rollup", {"Records": batches[n : n + 3]}) for n in range(10)]

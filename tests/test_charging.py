@@ -152,7 +152,9 @@ def test_a_warm_log_makes_two_calls_and_three_on_a_long_run(make_rig):
 def test_five_thousand_logs_and_a_huge_one_are_charged_and_the_run_can_be_stopped(make_rig):
     rig = make_rig("defaults: {max_cost: 1000, keep_payloads: true}")
     execution = rig.start()
-    for _ in range(4999):
+    rig.log_step(execution)
+    rig.advance(2)
+    for _ in range(4998):
         rig.log_step(execution)
     assert rig.log_step(execution, request_payload="語" * 350_000)["cost_consumed"] == 500
     rig.terminate(execution)

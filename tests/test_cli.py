@@ -159,14 +159,20 @@ def test_setup_fills_a_new_stack_and_later_rotates_only_what_it_is_given(runcap,
 
     monkeypatch.setenv("N8N_API_KEY", "first")
     monkeypatch.setenv("RUNCAP_ALERT_WEBHOOK", "http://127.0.0.1/hook")
+    monkeypatch.setenv("N8N_HEADERS", "X-Token: hush")
+    refused = runcap("setup")
+    assert (refused.code, "JSON object" in refused.err, "hush" in refused.err) == (2, True, False)
+    monkeypatch.setenv("N8N_HEADERS", '{"X-Token": "hush"}')
     first = runcap("setup", "--json").json
     assert first["RUNCAP_GATE_URL"].startswith(f"{local.stack.url}/gate/rcg_")
     assert first["RUNCAP_MACHINE_KEY"] is None  # n8n holds one already
     kept = {"webhook_secret": first["N8N_WEBHOOK_SECRET"], "alert_webhook": "http://127.0.0.1/hook"}
+    kept["n8n_headers"] = {"X-Token": "hush"}
     assert stored_secret(account) == {"n8n_api_key": "first", **kept}
 
     monkeypatch.setenv("N8N_API_KEY", "second")
     monkeypatch.delenv("RUNCAP_ALERT_WEBHOOK")
+    monkeypatch.delenv("N8N_HEADERS")
     again = runcap("setup")
     assert stored_secret(account) == {"n8n_api_key": "second", **kept}
     assert "second" not in again.out
@@ -364,7 +370,9 @@ def test_doctor_finds_each_fault_of_the_configuration(runcap, local, configure, 
 
 def test_doctor_names_a_missing_scope_and_an_absent_n8n(runcap, local, monkeypatch):
     monkeypatch.setattr(
-        local.n8n, "fault", lambda request: reply(403, {}) if "stop" in request.path else None
+        local.n8n,
+        "fault",
+        lambda request: reply(403, {"message": "Forbidden"}) if "stop" in request.path else None,
     )
     assert findings(runcap("doctor", "--json"), "scopes")[0]["text"] == "n8n's key lacks execution:stop."
     monkeypatch.setattr(local.n8n, "fault", lambda _: reply(503, {}))

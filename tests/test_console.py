@@ -19,8 +19,8 @@ from runcap.domain.steps import Owner, Step
 from runcap.domain.terms import Terms
 from runcap.domain.units import DAY, MINUTE, SECOND
 from runcap.errors import Unavailable
+from runcap.store.layout import run_key
 from runcap.store.rollups import Posting
-from runcap.store.runs import run_key
 from runcap.store.status import Sweep
 from runcap.store.table import Table
 from runcap.usecases import access, budgets
@@ -32,6 +32,8 @@ from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
 from tests.support.local import eventually, with_stand_in
+
+SUBJECT = "{{ $execution.id }}~{{ $nodeId }}~{{ $nodeId ? $workflow.id : '' }}"
 
 CONFIG = """
 defaults: {max_cost: 5, settle: 0s, long_settle: 0s}
@@ -407,7 +409,7 @@ def test_a_run_is_found_by_its_execution_and_shows_each_price(local, operator):
     assert "2,000 input, 100 output $2.50/M input, $10.00/M output $0.006" in page.text
     assert "$0.05 per call" in page.text
     assert "Limit $1.00" in page.text
-    assert f"Execution {execution} joined" in page.text
+    assert f"The run began, as execution {execution}." in page.text
     assert f"{local.stack.app.env.n8n_url}/workflow/research/executions/{execution}" in page.all("a", "href")
     assert '"request": "Hi"' in operator.get(f"/runs/{run}/steps/{page.rows('step')[0]}").text
 
@@ -644,12 +646,12 @@ def test_setup_shows_a_new_key_once_in_the_text_to_paste(local, operator):
     gate = f"{local.stack.url}/gate"
     made = operator.post("/setup", scope="gate", name="n8n")
     secret = re.search(r"rcg_[\w-]+", made.text)[0]
-    assert f"{gate}/{secret}/{{{{ $execution.id }}}}/openai/v1" in made.text
+    assert f"{gate}/{secret}/{SUBJECT}/openai/v1" in made.text
     assert access.authenticate(local.stack.app, secret, ("gate",)).name == "n8n"
     again = operator.post("/setup", scope="gate", name="n8n")
     assert again.status == 409
     assert secret not in again.text
-    assert f"{gate}/<gate key>/{{{{ $execution.id }}}}/anthropic " in again.text
+    assert f"{gate}/<gate key>/{SUBJECT}/anthropic " in again.text
     assert operator.post("/setup", scope="operator", name="more").status == 400
     assert operator.post("/setup", scope="machine", name="<b>").status == 400
 

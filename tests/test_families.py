@@ -24,7 +24,7 @@ def test_a_whole_family_spends_from_one_run_and_is_stopped_by_its_own_ids(rig):
     (run,) = rig.get("/runs")
     assert (run["workflow_id"], run["cost_consumed"], len(run["executions"])) == ("root", 0.2, 4)
     rig.terminate(root)
-    rig.advance(30)
+    rig.advance(310)
     assert {(e.workflow.id, e.status) for e in rig.engine.history} == {
         ("root", "canceled"),
         ("silent", "canceled"),
@@ -42,9 +42,10 @@ def test_a_child_that_never_calls_keeps_the_run_live_and_meets_its_time_limit(ma
     assert (root.status, rig.run(root)["state"]) == ("success", "running")
     rig.advance(1)
     assert rig.engine.history[1].status == "canceled"
-    rig.advance(6)
+    # Once for its parent, and once for its nodes.
+    assert sum("includeData" in request.query for request in rig.n8n_calls()) == 2
+    rig.advance(301)
     assert (rig.run(root)["state"], rig.run(root)["breach"]) == ("completed", "time")
-    assert sum("includeData" in request.query for request in rig.n8n_calls()) == 1
 
 
 def test_an_error_workflow_begins_its_own_run(rig):
@@ -90,6 +91,7 @@ def test_hundreds_of_children_keep_the_record_small_and_are_all_stopped(make_rig
     rig.terminate(root)
     rig.advance(20)
     assert not any(execution.status == "running" for execution in rig.engine.history)
+    rig.advance(300)
     assert rig.run(root)["state"] == "terminated"
 
 
@@ -105,13 +107,13 @@ def test_children_that_n8n_cancels_one_after_another_do_not_fill_the_record(rig)
 
 def test_a_loop_of_children_does_not_bring_a_crowd_of_reconcilers_down_on_n8n(rig):
     rig.engine.add("child", nodes.charge("dime", obey=False))
-    root = rig.start("root", *[nodes.sub_workflow("child"), nodes.request(60)] * 200)
+    root = rig.start("root", *[nodes.sub_workflow("child"), nodes.wait(60)] * 200)
     rig.advance(2.5)
     rig.calls.clear()
     rig.advance(30)
     paths = [request.path.removeprefix("/api/v1/executions") for request in rig.n8n_calls()]
     stop = paths.index(f"/{root.id}/stop")
-    assert (paths[stop - 1], paths.count(paths[stop]), rig.run(root)["state"]) == (
+    assert (paths[stop - 2], paths.count(paths[stop]), rig.run(root)["state"]) == (
         f"/{root.id}",
         1,
         "terminated",
@@ -315,24 +317,24 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.deliver_timer = lambda body: None
     for _ in range(260):
         rig.start()
-    for _ in range(2):
+    for listings in (8, 7):  # the first also learns n8n's age
         rig.calls.clear()
         rig.sweep()
-        assert [request.path for request in rig.n8n_calls()] == ["/api/v1/executions"] * 5
+        assert [request.path for request in rig.n8n_calls()] == ["/api/v1/executions"] * listings
     assert rig.app.status.last_sweep().live_runs == 260
     for execution in rig.engine.history:
         rig.finish(execution)
     rig.calls.clear()
     rig.io = lambda service, operation, request, do: rig.world.sleep(1) or do()
     rig.sweep()
-    assert (len(rig.n8n_calls("/executions")), rig.get("/runs", state="live")) == (8, [])
+    assert (len(rig.n8n_calls("/executions")), rig.get("/runs", state="live")) == (10, [])
 
 
 def test_terminating_a_whole_workflow_leaves_out_waiting_runs_unless_asked(rig):
     rig.engine.add("flow", DIME, lambda e: e.wait(HOUR) if e.id == "1" else e.work(HOUR))
     waiting, running, other = rig.start(), rig.start(), rig.start("other", DIME, nodes.request(HOUR))
     found = rig.operator.post("/workflows/flow/terminate").json()["data"]
-    assert found == {"runs": [rig.run(running)["id"]], "left_waiting": 1, "remaining": 0}
+    assert (found["runs"], found["left_waiting"], found["remaining"]) == ([rig.run(running)["id"]], 1, 0)
     rig.operator.post("/workflows/flow/terminate", json={"include_waiting": True})
     rig.advance(1)
     assert [e.status for e in (waiting, running, other)] == ["canceled", "canceled", "running"]

@@ -241,7 +241,7 @@ def test_a_call_that_costs_nothing_needs_no_run(rig, path):
 @pytest.mark.parametrize(
     ("method", "path", "status", "cause"),
     [
-        ("POST", "__UNKNOWN__/openai/v1/responses", 400, "names no execution"),
+        ("POST", "{{ $execution.id }}/openai/v1/responses", 400, "names no execution"),
         ("POST", "openai/v1/responses", 404, "no configured provider"),
         ("POST", "999/openai/v1/responses", 400, "no execution 999"),
         ("POST", "1/elsewhere.test/v1/responses", 404, "no configured provider"),

@@ -224,13 +224,13 @@ def test_terminating_a_queued_run_at_any_moment_of_its_start_stops_it_or_prevent
             return do()
 
         rig.io = io
-        rig.advance(200)
+        rig.advance(320)
         assert (rig.run(first)["state"], rig.run(second)["state"]) == ("completed", "terminated")
         endings.add(tuple(execution.status for execution in rig.engine.history[1:]))
     assert endings == {(), ("canceled",)}
 
 
-def test_a_run_terminated_in_n8ns_queue_is_stopped_and_settles_long(launching):
+def test_a_run_terminated_in_n8ns_queue_is_stopped_and_has_no_node_to_wait_out(launching):
     rig = launching()
     rig.engine.concurrency = 1
     rig.launch("flow")
@@ -241,7 +241,7 @@ def test_a_run_terminated_in_n8ns_queue_is_stopped_and_settles_long(launching):
         "Its turn in n8n's queue.",
     )
     rig.terminate(queued)
-    rig.advance(59)
+    rig.advance(4)
     assert (rig.engine.history[1].status, rig.run(queued)["state"]) == ("canceled", "stopping")
     rig.advance(3)
     assert (rig.run(queued)["state"], rig.engine.history[1].started_at) == ("terminated", None)
@@ -256,7 +256,7 @@ def test_a_queued_execution_whose_stop_fails_is_not_ended(launching):
     rig.advance(120)
     assert (rig.run(queued)["state"], "500" in rig.run(queued)["waiting_for"]) == ("stopping", True)
     rig.terminate(running)
-    rig.advance(10)
+    rig.advance(310)
     assert rig.run(running)["state"] == "terminated"
 
 

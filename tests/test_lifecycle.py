@@ -108,7 +108,7 @@ def test_only_the_first_sender_gets_its_token_stored():
 def test_a_launch_is_given_up_only_with_no_sign_of_it(refusal, outcome):
     silent, calling = launched(), hold(launched(), until=600)
     for run in (silent, calling):
-        lifecycle.give_up_launch(run, at(1), refusal)
+        lifecycle.give_up_launch(run, at(1), refusal, waited=1000)
     assert (silent.outcome, calling.outcome) == (outcome, None)
     lifecycle.join(silent, at(2), answer("running"), "root")
     assert (silent.state, silent.is_forced(at(2)), silent.retry_lifts_stop) == ("stopping", True, False)
@@ -231,7 +231,7 @@ def test_a_stop_is_unconfirmed_after_three_tries_or_thirty_seconds():
     for run in (tried, untried):
         terminate(run, 0)
     for when, unconfirmed in ((0, False), (0.999, False), (1, False), (2, True)):
-        lifecycle.stop_called(tried, at(when), [answer("running")], [])
+        lifecycle.stop_called(tried, at(when), [lifecycle.StopAttempt(answer("running"), "sure", False)])
         assert lifecycle.is_stop_unconfirmed(tried, at(when)) == unconfirmed
     trail(untried)
     for when, kinds in ((29.999, []), (30, ["stop_unconfirmed!"]), (31, [])):

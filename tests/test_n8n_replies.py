@@ -8,6 +8,7 @@ import pytest
 
 from runcap.errors import N8nUnknown
 from runcap.n8n.client import N8n
+from runcap.n8n.connection import Access, Connection
 
 RECORDED = {
     r["name"]: r for r in json.loads((Path(__file__).parent / "recordings/n8n_replies.json").read_text())
@@ -22,9 +23,8 @@ def n8n_saying(*names, first_row=False):
         body = reply["body"]["data"][0] if first_row else reply["body"]
         return httpx.Response(reply["status"], **{"text" if isinstance(body, str) else "json": body})
 
-    return N8n(
-        httpx.Client(transport=httpx.MockTransport(answer)), "http://n8n.test/", lambda: "key", lambda: 0
-    )
+    http = httpx.Client(transport=httpx.MockTransport(answer))
+    return N8n(Connection(http, "http://n8n.test", lambda: Access("key"), lambda: 0, lambda span: None))
 
 
 @pytest.mark.parametrize(

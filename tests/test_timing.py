@@ -49,7 +49,7 @@ def test_stops_back_off_by_the_tries_made():
     run, now, gaps = running(), START, []
     terminate(run, 0)
     for _ in range(8):
-        lifecycle.stop_called(run, now, [answer("running")], [])
+        lifecycle.stop_called(run, now, [lifecycle.StopAttempt(answer("running"), "sure", False)])
         gaps.append((timing.next_timer(run, now).at - now) // 1000)
         now += gaps[-1] * 1000
     assert gaps == [1, 2, 4, 8, 16, 30, 30, 30]

@@ -58,8 +58,8 @@ def build_engine() -> Engine:
     """A stand-in for n8n, with the demo's workflows."""
     engine = Engine()
     bodies = {
-        "research": [nodes.request(200), nodes.charge("search")] * 500,
-        "enrich": [nodes.request(100), nodes.charge("lookup", obey=False)] * 2000,
+        "research": [nodes.wait(200), nodes.charge("search")] * 500,
+        "enrich": [nodes.wait(100), nodes.charge("lookup", obey=False)] * 2000,
         "scrape": [nodes.charge("search"), nodes.wait(3_600_000)],
     }
     logs = {"name": "Charge", "type": "n8n-nodes-base.httpRequest", "parameters": {"url": "/api/machine/"}}

@@ -14,6 +14,7 @@ from runcap.errors import Invalid
 from runcap_cli.config_file import load_config
 from runcap_cli.demo import run_demo
 from runcap_cli.local.stack import LocalStack
+from runcap_cli.n8n_headers import headers_from_shell
 
 DEFAULT_CONFIG = Path("runcap.yaml")
 
@@ -26,6 +27,7 @@ def serve_local(config_path: Path | None, port: int, env_file: Path | None) -> N
     n8n_url = os.environ.get("N8N_URL", "").strip()
     secrets = Secrets(
         n8n_api_key=os.environ.get("N8N_API_KEY", "").strip(),
+        n8n_headers=headers_from_shell({}),
         webhook_secret=os.environ.get("N8N_WEBHOOK_SECRET", ""),
         alert_webhook=os.environ.get("RUNCAP_ALERT_WEBHOOK", "").strip(),
     )

@@ -1,10 +1,12 @@
 """What goes wrong, and when. Each seed turns on its own mix, so rare kinds get runs of their own."""
 
+import math
 from functools import partial
 
 import httpx
 
 from runcap.domain.units import MINUTE, SECOND
+from runcap.n8n.client import TIMEOUT
 from runcap_cli.local.server import Response
 from runcap_cli.standin.api import reply
 from tests.support.memory_dynamodb import error
@@ -23,6 +25,7 @@ RATES = {
     "crash": 0.01,
     "throttle": 0.02,
     "sdk_retry": 0.05,
+    "lose_write_reply": 0.01,
     "stall": 0.01,
     "lose": 0.1,
     "repeat": 0.15,
@@ -31,6 +34,8 @@ RATES = {
     "slow_n8n": 0.03,
     "lose_stop": 0.7,
     "lose_reply": 0.1,
+    "provider_down": 0.1,
+    "flicker": 0.3,
     "cold": 0.2,
 }
 
@@ -40,6 +45,8 @@ class Faults:
         self.rig, self.world, self.random = rig, rig.world, rig.random
         self.rates = {name: rate for name, rate in RATES.items() if self.random.random() < 0.5}
         self.n8n_answer = None  # what n8n says to everything during an outage
+        self.n8n_latency = self.random.choice([0, 0, 0, 700, 2100])
+        self.n8n_failed_at = -math.inf
         self._inbound, self._timer, self._batch = rig.inbound, rig.deliver_timer, rig.deliver_batch
         self._instances = {}
         self.last_delivery = 0  # of a message that was put off
@@ -72,8 +79,10 @@ class Faults:
     def _io(self, service, operation, request, do):
         self._pause()
         if service == "n8n":
-            result = self._n8n(request, do)
+            result = self._watched_n8n(request, do)
         elif service == "provider":
+            if self.roll("provider_down"):
+                raise httpx.ConnectError("refused")
             result = do()
             if self.roll("lose_reply"):
                 raise httpx.ReadError("connection reset")
@@ -93,7 +102,25 @@ class Faults:
         if operation in WRITES and self.roll("sdk_retry"):
             do()  # it lands, its reply is lost, and the SDK sends it again
             self._pause()
+        if operation in WRITES and self.roll("lose_write_reply"):
+            do()  # it lands, and each of the SDK's tries then fails
+            raise error("InternalServerError")
         return do()
+
+    def _watched_n8n(self, request, do):
+        began_at, failed = self.world.now(), True
+        try:
+            answer = self._n8n(request, do)
+            is_late = self.world.now() - began_at >= read_timeout.get() - 2 * SECOND
+            failed = (
+                answer in BAD_ANSWERS or not self.rig.engine.up or (is_late and read_timeout.get() <= TIMEOUT)
+            )
+            return answer
+        finally:
+            if failed:
+                invocation.get().n8n_failed_it = True
+                if invocation.get().function in ("functions/gate", "functions/reconciler"):
+                    self.n8n_failed_at = self.world.now()
 
     def _n8n(self, request, do):
         if request.path.startswith("/webhook/"):
@@ -107,8 +134,8 @@ class Faults:
         if self.n8n_answer or self.roll("bad_answer"):
             return self.n8n_answer or self.random.choice(BAD_ANSWERS)
         answer = do()
-        if self.roll("slow_n8n"):
-            self.world.sleep(min(self.random.randint(500, 5500), read_timeout.get()))
+        delay = self.random.randint(500, 5500) if self.roll("slow_n8n") else self.n8n_latency
+        self.world.sleep(min(delay, read_timeout.get()))
         return answer
 
     def _machine_call(self, request):

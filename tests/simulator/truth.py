@@ -1,23 +1,26 @@
-"""What must hold, checked against the engine's own state and not against runcap's account of it."""
+"""That no run ends early, and none is stopped unasked: by the engine's own state, not runcap's account of it.
+
+Each exemption here and in `spending` is for what nothing outside n8n can know. docs/limits.md lists them.
+"""
 
 import json
+import math
 from collections import Counter
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
+from runcap.domain import wording
+from runcap.domain.controls import Controls
 from runcap.domain.money import DOLLAR
 from runcap.domain.steps import Step
-from runcap.domain.text import digest
 from runcap.store.runs import parse_run
 from runcap.store.table import decode
-from runcap.usecases import reports
 from runcap_cli.standin.engine import LIVE
-from tests.simulator.workload import ZONE
+from runcap_cli.standin.queue_mode import QueueEngine
 from tests.support.rig import invocation
 
 SETTLE = 5000
+CONTROLS_LAG = 4000  # a function keeps them for two seconds, and its read can stall
 DIME = DOLLAR // 10
-MOST_A_MODEL_CALL_COSTS = DOLLAR // 10
+MOST_A_MODEL_CALL_COSTS = DOLLAR // 25  # as an estimate
 
 
 class Violation(BaseException):
@@ -40,8 +43,10 @@ class Truth:
         self.asked, self.operator_asked = set(), set()
         self.hidden_until = 0
         self.paused = self.resetting = False
+        self.faults, self.controls, self.watchers = None, Controls(), []
+        self.in_flight = Counter()  # by run
         self._spent = Counter()  # by root: the most that it can have been charged
-        self._acknowledged, self._in_flight, self._canceled_at = set(), Counter(), {}
+        self._canceled_at, self._unseen_cancels, self._called_undescribed = {}, set(), set()
         self._members, self._launches = {}, Counter()
         rig.on_write = self._written
         self._inbound, rig.inbound = rig.inbound, self._called
@@ -57,17 +62,21 @@ class Truth:
             self._trace(f"{(self.rig.world.now() - self._began_at) / 1000:9.3f} {by} {text} [{states}]")
 
     @staticmethod
-    def root(execution):
-        while above := execution.retry_of or (execution.mode == "integrated" and execution.parent):
-            execution = above
-        return execution
+    def ancestors(execution):
+        while execution := execution.retry_of or (execution.mode == "integrated" and execution.parent):
+            yield execution
+
+    def root(self, execution):
+        return [execution, *self.ancestors(execution)][-1]
 
     def family(self, execution):
         return [e for e in self.engine.history if self.root(e) is self.root(execution)]
 
     @staticmethod
     def is_going(execution):
-        return execution.executing or (execution.status in LIVE and not execution.killed)
+        return execution.executing or (
+            (execution.status in LIVE or execution.is_falsely_crashed) and not execution.killed
+        )
 
     def _executions_of(self, run):
         launched = [e for e in self.engine.history if _launched_as(e) == run.id]
@@ -85,52 +94,82 @@ class Truth:
         self._tell(f"starts {workflow} as {mode} {[e.id for e in fields.values() if hasattr(e, 'id')]}")
         return self._engine_start(workflow, body, mode, **fields)
 
-    def _called(self, request):
-        path = request.url.path.split("/")
-        at_gate, body = request.url.host == "gate.test", json.loads(request.read())
-        name = path[2] if at_gate else body["external_execution_id"]
-        named = (e for e in reversed(self.engine.history) if name in (e.id, _launched_as(e)))
-        root = self.root(next(named))
-        if path[-1] == "terminate":
-            self.asked.add(root)
-        self._spent[root] += (
-            MOST_A_MODEL_CALL_COSTS if at_gate else DIME * (body.get("worker_slug") == "dime")
+    def caller_of(self, request):
+        path, body = request.url.path.split("/"), json.loads(request.read())
+        name = path[2].partition("~")[0] if request.url.host == "gate.test" else body["external_execution_id"]
+        return next(
+            e
+            for e in reversed(self.engine.history)
+            if name in (e.id, _launched_as(e)) and (name == e.id or e.mode == "webhook")
         )
+
+    def _called(self, request):
+        at_gate, action = request.url.host == "gate.test", request.url.path.rpartition("/")[2]
+        caller = self.caller_of(request)
+        root, was_going = self.root(caller), self.is_going(caller)
+        if action == "terminate":
+            self.asked.add(root)
+        is_dime = json.loads(request.read()).get("worker_slug") == "dime"
+        self._spent[root] += MOST_A_MODEL_CALL_COSTS if at_gate else DIME * is_dime
         reply = self._inbound(request)
-        self._tell(f"{path[-1]} of {name}: {reply.status_code}")
-        if reply.status_code == 201:
-            self._acknowledged.add(digest(body["idempotency_key"]))
+        if self.rig.last_invocation.n8n_failed_it:
+            self._called_undescribed.add(caller)
+        self._tell(f"{action} of {caller.id}: {reply.status_code} {reply.text[:150] * reply.is_error}")
+        if reply.status_code == 402 and was_going and "allowance" not in reply.text:
+            check(
+                self._may_stop(root) or self.has_reused_id(caller),
+                f"execution {caller.id} was refused, inside its limits",
+            )
         return reply
 
-    def watch_provider(self, request, answer):
-        """Calls in flight, by the run that holds for them."""
-        holders = [run.id for run in self.runs.values() if invocation.get().holds & run.tally.holds.keys()]
-        check(holders, "a call reached the provider without a hold")
-        self._in_flight.update(holders)
-        try:
-            return answer()
-        finally:
-            self._in_flight.subtract(holders)
-
     def _stopped(self, execution):
-        now, root = self.rig.world.now(), self.root(execution)
+        now, by_runcap = self.rig.world.now(), invocation.get()
         self._tell(f"stops {execution.id}")
-        if invocation.get():
+        is_lost = isinstance(self.engine, QueueEngine) and self.engine.loses_stop(execution)
+        if by_runcap:
+            check(self._may_stop(self.root(execution)), f"execution {execution.id} was stopped unasked")
             check(
-                self._may_stop(root, now), f"execution {execution.id} was stopped unasked, inside its limits"
+                not is_lost or self._may_lose_stop(execution),
+                f"the stop of {execution.id} was sure to be lost",
             )
+        # A lost stop reads as any other, until n8n has shown that it loses them.
+        if is_lost and not self.controls.n8n.loses_stops(now):
+            self._unseen_cancels.add(execution)
+        # An unsaved execution is deleted at its cancel, and reads as one that has ended.
+        if not by_runcap and not execution.workflow.saves:
+            self._unseen_cancels.add(execution)
         self._engine_stop(execution)
         self._canceled_at[execution] = now
 
-    def _may_stop(self, root, now):
-        entry = self.config.entry(root.workflow.id)
-        runs = [run for run in self.runs.values() if root in self._executions_of(run)]
+    def has_reused_id(self, execution):
+        """After a reset, its calls read as the old execution's until n8n describes it."""
+        namesakes = (each for each in self.engine.history if each.id == execution.id)
+        return next(namesakes) is not execution and execution in self._called_undescribed
+
+    def _runs_of(self, root):
+        return [run for run in self.runs.values() if root in self._executions_of(run)]
+
+    def _may_lose_stop(self, execution):
+        if any(run.stop and run.stop.sent_anyway for run in self._runs_of(self.root(execution))):
+            return True
+        # Until n8n shows its mode, a failed listing or a queued execution tells nothing.
+        learned_at = self.controls.n8n.queue_mode_seen_at
+        mode_was_unknown = learned_at is None or learned_at > invocation.get().began_at - CONTROLS_LAG
+        was_queued = (execution.started_at or math.inf) >= invocation.get().began_at
+        return mode_was_unknown and (
+            invocation.get().n8n_failed_it or was_queued or execution.workflow.hidden
+        )
+
+    def _may_stop(self, root):
+        now, runs = self.rig.world.now(), self._runs_of(root)
         if root in self.asked or self.paused or any(run.id in self.operator_asked for run in runs):
             return True
-        if any(run.stop and run.stop.binding for run in runs):  # given up as lost, or attested
+        if any(run.stop and run.stop.binding for run in runs):  # a launch that was given up as lost
             return True
+        entry = self.config.entry(root.workflow.id)
+        if entry.mode == "observe":
+            return False
         budgets = [budget.max_cost for budget in self.config.budgets if budget.mode == "enforce"]
-        # A run is held to the highest limits, and to budgets, until n8n says that it is only observed.
         return (
             (entry.max_cost is not None and self._spent[root] >= entry.max_cost)
             or (entry.max_time is not None and now - (root.started_at or now) >= entry.max_time)
@@ -139,14 +178,18 @@ class Truth:
 
     def _written(self, old, new):
         sort_key = new["sk"]["S"]
-        if sort_key.startswith("STEP#"):
+        for watch in self.watchers:
+            watch(old, new)
+        if sort_key == "CONTROLS":
+            self.controls = Controls.model_validate_json(new["doc"]["S"])
+        elif sort_key.startswith("STEP#"):
             step = Step.model_validate_json(new["doc"]["S"])
             self.steps[new["pk"]["S"].removeprefix("PARTS#"), step.id] = step
-        elif sort_key.startswith("EVENT#") and not old:
-            self._tell(f"{new['pk']['S'][6:]} {json.loads(new['doc']['S'])['text']}")
         elif sort_key == "RUN":
             run = parse_run(decode(new))
             before, self.runs[run.id] = self.runs.get(run.id), run
+            for entry in sorted(run.unfiled - (before.unfiled if before else set())):
+                self._tell(f"{run.id} {json.loads(entry.partition(' ')[2])['text']}")
             self._note_members(run, before)
             if before:
                 invocation.get().holds |= run.tally.holds.keys() - before.tally.holds.keys()
@@ -168,10 +211,14 @@ class Truth:
 
     def _check_end(self, run):
         now, began_at = self.rig.world.now(), invocation.get().began_at
-        check(not run.tally.holds and not self._in_flight[run.id], f"{run.id} ended with a call in flight")
+        check(not run.tally.holds and not self.in_flight[run.id], f"{run.id} ended with a call in flight")
         for execution in self._executions_of(run):
             # A listing leaves out, without a word, a child or retry that the key may not see.
             if run.executions and not run.execution(execution.id) and self.hidden_until >= began_at:
+                continue
+            if execution in self._unseen_cancels or self._unseen_cancels.intersection(
+                self.ancestors(execution)
+            ):
                 continue
             # Anyone can press Retry after n8n's last answer, and a lost launch can arrive at any time.
             newcomer = execution
@@ -202,27 +249,7 @@ class Truth:
 
     def check_at_rest(self):
         for run in self.runs.values():
-            check(self._is_at_rest(run), f"{run.id} never ended: {run.state}, {run.trouble}")
-            check(not run.tally.holds, f"{run.id} leaked a hold")
-            steps = [step for (run_id, _), step in self.steps.items() if run_id == run.id and not step.moved]
-            tally = (0, 0) if run.merged_into else (run.tally.cost, run.tally.steps)
             check(
-                tally == (sum(step.cost for step in steps), len(steps)), f"{run.id}'s tally is not its steps"
+                self._is_at_rest(run),
+                f"{run.id} never ended: {wording.waiting_for(run, self.rig.world.now())}",
             )
-        steps = [step for step in self.steps.values() if not step.moved]
-        check(len(steps) == len({step.id for step in steps}), "a step is charged to two runs")
-        check(self._acknowledged <= {step.id for step in steps}, "an acknowledged step is lost")
-        billed = int(self.rig.providers.bill * DOLLAR)
-        check(
-            sum(step.cost for step in steps if step.kind == "gate") >= billed, "a billed call is not charged"
-        )
-        self._check_reports(steps)
-
-    def _check_reports(self, steps):
-        expected = Counter()
-        for step in steps:
-            day = datetime.fromtimestamp(step.at / 1000, ZoneInfo(ZONE)).date().isoformat()
-            expected[day, step.owner.workflow if step.owner else ""] += step.cost
-        report = reports.report(self.rig.app, ["day", "workflow"], reports.EARLIEST)
-        reported = Counter({names: spend.cost for names, spend in report.rows})
-        check(+expected == +reported, f"the roll-ups say {reported}, and the steps {expected}")

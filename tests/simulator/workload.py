@@ -10,6 +10,7 @@ from runcap.errors import RuncapError
 from runcap.usecases import launches, operator_actions, pauses
 from runcap_cli.standin import nodes
 from runcap_cli.standin.engine import LIVE, NodeFailed
+from runcap_cli.standin.queue_mode import QueueEngine
 from tests.simulator.faults import BAD_ANSWERS
 from tests.support.rig import Crash
 
@@ -19,13 +20,17 @@ STARTS = ("2027-01-13T04:59:10Z", "2027-03-14T06:59:10Z", "2027-11-07T05:59:10Z"
 ROOTS = ("a", "b", "c")
 INIT = {"node_name": "circus-init", "worker_type": "internal"}
 AGENTS = {"writer": {"provider": "openai", "model": "gpt-4o"}}
+CIRCUS_AGENT = "@circus_sh/n8n-nodes-circus.circusAgent"
+AI_AGENT = "@n8n/n8n-nodes-langchain.agent"
+LONGEST_NODE = 290 * SECOND  # one that outlasts `long_settle` is among what n8n hides
+PROMPT = [{"role": "user", "content": "word " * 3000}]
 BUSY_FOR = 100 * SECOND
 
 
 def random_config(random):
     def entry(workflow):
         limits = {
-            "max_cost": random.choice([None, "0.25", "0.5", "3"]),
+            "max_cost": random.choice([None, "0.04", "0.25", "0.5", "3"]),
             "max_time": random.choice([None, 8, 70]),
         }
         launch = {"webhook": workflow, "concurrency": random.choice([None, 1, 2]), "agents": AGENTS}
@@ -34,7 +39,7 @@ def random_config(random):
     budget = {"period": random.choice(["day", "month"]), "max_cost": "0.8", "mode": _mode(random)}
     return Config.model_validate(
         {
-            "defaults": {"max_cost": "0.6"},
+            "defaults": {"max_cost": random.choice(["0.06", "0.6"])},
             "workflows": {workflow: entry(workflow) for workflow in ROOTS[:2]},
             "prices": {"services": {"dime": {"per_call": "0.10"}}},
             "budgets": [budget] if random.random() < 0.4 else [],
@@ -58,18 +63,24 @@ class Workload:
         )
         self.engine.concurrency = self.random.choice([None, None, 1, 2])
         self.engine.lose_stop = self._lose_stop
+        self.engine.clock_error = self.random.choice([0, 0, 0, -MINUTE, MINUTE])
+        self._in_queue_mode = isinstance(self.engine, QueueEngine)
+        by_processor = self.random.choice([0, 0.5, 1])
+        self.engine.has_webhook_processor = lambda: self.random.random() < by_processor
+        self._flickered, rig.n8n.flickers = set(), self._flickers
+        self._names_workflow = self.random.random() < 0.6  # in the gate's URL
         rig.providers.latency = self.random.choice([50, 800, 3000])
         self._short = self.random.random() < 0.5
         self.engine.add("pager", nodes.request(500))
         self.engine.add("grandchild", *self._nodes([]), saves=self.random.random() < 0.7)
-        self.engine.add("child", *self._nodes(["grandchild"]))
+        self.engine.add("child", *self._nodes(["grandchild"]), saves=self.random.random() < 0.8)
         for workflow in ROOTS:
             ending = self.random.choice(
                 [[], [nodes.complete], [nodes.fail_once, self._charge(), nodes.complete]]
             )
             self.engine.add(
                 workflow,
-                *[self._circus_agent] * self.random.randrange(2),
+                *[nodes.described(self._circus_agent, "Agent", CIRCUS_AGENT)] * self.random.randrange(2),
                 *self._nodes(["child", "grandchild"]),
                 *ending,
                 *self._hang(workflow),
@@ -91,6 +102,14 @@ class Workload:
             else None
         )
 
+    def _flickers(self, execution):
+        """Once at most, and only as it starts."""
+        is_starting = execution.status == "running" and self.rig.world.now() - execution.started_at < 500
+        if is_starting and execution not in self._flickered and self.faults.roll("flicker"):
+            self._flickered.add(execution)
+            return True
+        return False
+
     def _charge(self):
         return nodes.charge("dime", obey=self.random.random() < 0.6)
 
@@ -98,16 +117,18 @@ class Workload:
         random, made = self.random, []
         for _ in range(random.randint(1, 4)):
             kind = random.choice(
-                ["charge", "charge", "model", "request", "wait", "child", "child", "terminate"]
+                ["charge", "model", "model", "request", "wait", "child", "child", "terminate"]
             )
             if kind == "charge":
-                made += [self._charge(), nodes.request(random.randint(0, 400))] * random.randint(1, 4)
+                between = random.choice([nodes.request, nodes.wait])(random.randint(0, 400))
+                made += [self._charge(), between] * random.randint(1, 4)
             elif kind == "model":
-                made.append(
-                    partial(self._model_calls, parallel=random.randint(1, 3), goes_on=random.random() < 0.5)
+                calls = partial(
+                    self._model_calls, parallel=random.randint(1, 5), goes_on=random.random() < 0.5
                 )
+                made.append(nodes.described(calls, "AI Agent", AI_AGENT))
             elif kind == "request":
-                made.append(nodes.request(random.randint(100, 4500)))
+                made.append(nodes.request(random.randint(100, 4500 if self._short else LONGEST_NODE)))
             elif kind == "wait":
                 made.append(nodes.wait(random.choice([SECOND] if self._short else [9 * SECOND, 80 * SECOND])))
             elif kind == "child" and children:
@@ -125,7 +146,9 @@ class Workload:
         for _ in range(self.random.randint(0, 5) if heard else 0):
             if snapshot:
                 url = snapshot["agent_assignments"][0]["model_base_url"]
-                if self.rig.gate.post(url, json={"model": "gpt-4o", "max_tokens": 8000}).is_error:
+                if self.rig.gate.post(
+                    url, json={"model": "gpt-4o", "max_tokens": 1000, "messages": PROMPT}
+                ).is_error:
                     return
                 execution.check_alive()
             else:
@@ -135,7 +158,8 @@ class Workload:
 
     def _model_calls(self, execution, parallel, goes_on):
         execution.executing = False  # a stop aborts the built-in AI nodes' requests
-        calls = [partial(self.rig.chat, execution, max_tokens=8000)] * parallel
+        subject = f"{execution.id}~node~{execution.workflow.id}" if self._names_workflow else execution.id
+        calls = [partial(self.rig.chat, subject, max_tokens=1000, messages=PROMPT)] * parallel
         refused = any(reply.status_code != 200 for reply in self.rig.world.gather(calls))
         execution.check_alive()
         execution.executing = not execution.halted
@@ -146,12 +170,19 @@ class Workload:
         random = self.random
         starts = [random.choice([self._trigger, self._launch]) for _ in range(random.randint(1, 4))]
         kinds = [self._terminate] * 2 + [self._retry] * 2 + [self._cancel_in_n8n, self._restart, self._outage]
-        kinds += [self._hide, self._prune, self._pause, self._extra_sweep, self._reset]
+        kinds += [self._hide, self._prune, self._pause, self._extra_sweep, self._reset, self._attest]
+        if self._in_queue_mode:
+            kinds += [self._restart, self.engine.recover, self.engine.recover, self.engine.kill_worker]
+            kinds += [self._terminate, self._stop_anyway]
+            self._recover_every(random.choice([2, 10]) * MINUTE)
         for start in starts:
             at = random.randint(0, BUSY_FOR - 30 * SECOND)
             self.rig.world.spawn(start, after=at)
             for kind in random.sample(kinds, random.randint(0, 2)):
                 self.rig.world.spawn(kind, after=at + random.choice([10, 60, 900, 4000, 12_000, 28_000]))
+
+    def _recover_every(self, span):
+        self.rig.world.spawn(lambda: self.engine.recover() or self._recover_every(span), after=span)
 
     def _as_operator(self, action, *arguments, **options):
         """Straight to the use case, since the API's resolver takes one request at a time."""
@@ -180,9 +211,16 @@ class Workload:
                 operator_actions.terminate, run, "operator", None, force=self.random.random() < 0.3
             )
 
-    def attest_stuck_runs(self):
+    def _stop_anyway(self):
+        self._terminate()
+        self.rig.world.sleep(8 * SECOND)
+        for run in [run for run in self.truth.runs.values() if run.cannot_be_stopped]:
+            self._as_operator(operator_actions.stop_anyway, run, "operator")
+
+    def _attest(self):
+        """By an operator who has looked, and is right."""
         for run in list(self.truth.runs.values()):
-            if run.trouble and not run.closed and not self.truth.still_going(run):
+            if run.can_be_attested and not self.truth.still_going(run):
                 self._as_operator(operator_actions.attest, run, "operator", None)
 
     def _retry(self):
@@ -196,7 +234,7 @@ class Workload:
 
     def _restart(self):
         if self.engine.up:
-            self.engine.kill()
+            self.engine.kill_main() if self._in_queue_mode else self.engine.kill()
             self._n8n_says("down", 15 * SECOND)
             self.rig.world.sleep(3 * SECOND)
             self.engine.restart()

@@ -63,7 +63,7 @@ def _condition(text):
 
 @cache
 def _changes(text):
-    parts = re.split(r"\b(SET|ADD|REMOVE)\b", text)[1:]
+    parts = re.split(r"\b(SET|ADD|REMOVE|DELETE)\b", text)[1:]
     clauses = zip(parts[::2], parts[1::2], strict=True)
     return [
         (verb, *change.replace("=", " ").split())
@@ -122,7 +122,9 @@ class MemoryDynamoDB:
         condition = request.get("ConditionExpression", "")
         assert given == _placeholders(condition, request.get("UpdateExpression", "")), request
         item = self._get(request["TableName"], request.get("Key") or request["Item"])
-        return not condition or _condition(condition)(item or {}, request.get("ExpressionAttributeValues"))
+        names = request.get("ExpressionAttributeNames", {})
+        item = (item or {}) | {alias: item[name] for alias, name in names.items() if item and name in item}
+        return not condition or _condition(condition)(item, request.get("ExpressionAttributeValues"))
 
     def _check(self, request):
         if not self._holds(request):
@@ -164,6 +166,10 @@ class MemoryDynamoDB:
                 item.pop(name, None)
                 continue
             value = request["ExpressionAttributeValues"][placeholder[0]]
+            if verb == "DELETE":
+                left = [each for each in item.pop(name, {"SS": []})["SS"] if each not in value["SS"]]
+                item |= {name: {"SS": left}} if left else {}
+                continue
             if verb == "ADD" and name in item and "N" in value:
                 value = {"N": str(int(item[name]["N"]) + int(value["N"]))}
             elif verb == "ADD" and name in item:

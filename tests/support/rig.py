@@ -5,7 +5,7 @@ Every call that leaves a function passes through `Rig.io`, where tests and the s
 
 import json
 import logging
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import httpx
 
 from runcap import triggers
+from runcap.aws import timers
 from runcap.aws.secrets import Secrets
 from runcap.domain.units import MINUTE, SECOND
 from runcap.environment import Environment
@@ -29,6 +30,7 @@ from runcap_cli.local import gateway, streams, template
 from runcap_cli.local.server import Request, Response
 from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine
+from runcap_cli.standin.queue_mode import QueueEngine
 from tests.support.memory_dynamodb import MemoryDynamoDB
 from tests.support.providers import Providers
 from tests.support.virtual import VirtualWorld
@@ -65,12 +67,13 @@ class Crash(BaseException):
     """The function's process dies. Nothing that it tries afterwards happens."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Invocation:
     function: str
     began_at: int
     dead: bool = False
     holds: frozenset = frozenset()  # that it wrote
+    n8n_failed_it: bool = False
 
 
 invocation = ContextVar("invocation", default=None)
@@ -112,9 +115,11 @@ class _Log(logging.Handler):
 
 
 class Rig:
-    def __init__(self, config, *, dynamodb=None, start="2027-01-12T10:00:00Z", seed=0, sweeps=True):
+    def __init__(
+        self, config, *, dynamodb=None, start="2027-01-12T10:00:00Z", seed=0, sweeps=True, queue=False
+    ):
         self.world, self.random = VirtualWorld(instant(start)), Random(seed)
-        self.engine = Engine(self.world)
+        self.engine = (QueueEngine if queue else Engine)(self.world)
         self.n8n, self.providers = Api(self.engine), Providers(sleep=self.world.sleep)
         self.secrets = Secrets(n8n_api_key=API_KEY, webhook_secret=WEBHOOK_SECRET)
         self.published, self.slack, self.slack_status, self.subscribed = [], [], 200, []
@@ -268,11 +273,13 @@ class Rig:
         return self.as_function(function, lambda app: HANDLERS[function](app, event))
 
     def as_function(self, function, work):
-        token = invocation.set(Invocation(function, self.world.now()))
+        current, context = Invocation(function, self.world.now()), copy_context()
+        context.run(invocation.set, current)
+        context.run(timers.chain.set, timers.Chain())
         try:
-            return work(self.services_for(function))
+            return context.run(work, self.services_for(function))
         finally:
-            invocation.reset(token)
+            self.last_invocation = current
 
     def attempt(self, function, event):
         try:

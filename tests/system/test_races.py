@@ -78,6 +78,7 @@ class Site:
     def __init__(self, engine, n8n_url):
         values = aws.create_resources(Secrets(n8n_api_key=API_KEY).model_dump_json()) | {"N8nUrl": n8n_url}
         self.env = {name: values[ref] for name, ref in template.environment().items() if ref in values}
+        self.env["STACK_NAME"] = "races"
         self.clients = {name: clients.client(name) for name in ("dynamodb", "sqs", "secretsmanager")}
         self.engine, self.app = engine, Services(Environment.read(self.env))
         self.transport = self.app.transport

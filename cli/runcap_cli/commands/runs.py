@@ -12,7 +12,7 @@ import typer
 from runcap.errors import Invalid, Unavailable
 from runcap_cli.commands import run_views, watching
 from runcap_cli.commands.connection import api
-from runcap_cli.commands.terminal import AsJson, Workflow, console, say, say_json, styled, warn
+from runcap_cli.commands.terminal import AsJson, Workflow, console, interactive, say, say_json, styled, warn
 
 if TYPE_CHECKING:
     from runcap.web.views.runs import RunView
@@ -93,20 +93,48 @@ def terminate(
     include_waiting: Annotated[
         bool, typer.Option("--include-waiting", help="With --workflow: also runs in a Wait node.")
     ] = False,
+    include_parents: Annotated[
+        bool,
+        typer.Option(
+            "--include-parents", help="With --workflow: also the runs that it is a sub-workflow in."
+        ),
+    ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow RUN until n8n confirms its end.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Ask for a run to stop. It is `stopping` until n8n confirms."""
     if workflow is not None and run_id is None and not wait:
-        _terminate_all(workflow, as_json, reason=reason, force=force, include_waiting=include_waiting)
-    elif run_id is not None and workflow is None and not include_waiting:
+        _terminate_all(
+            workflow,
+            as_json,
+            reason=reason,
+            force=force,
+            include_waiting=include_waiting,
+            include_parents=include_parents,
+        )
+    elif run_id is not None and workflow is None and not (include_waiting or include_parents):
         run = api().act_on_run(run_id, "terminate", reason=reason, force=force)
         if wait:
             watching.follow(run.id, as_json)
         else:
             _say_run(run, as_json)
     else:
-        raise Invalid("Give either RUN [--wait], or --workflow ID [--include-waiting].")
+        raise Invalid("Give either RUN [--wait], or --workflow ID [--include-waiting] [--include-parents].")
+
+
+@app.command()
+def stop_anyway(
+    run_id: RunId,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send a stop that n8n is expected to lose. The run can then end only as `ended_unknown`."""
+    consequence = "n8n will say `canceled`, most likely run on, and never show the real end."
+    if not yes and not interactive():
+        raise Invalid(f"{consequence} Give --yes to send the stop anyway.")
+    if not yes:
+        typer.confirm(f"{consequence} Send the stop anyway?", abort=True, err=True)
+    _say_run(api().act_on_run(run_id, "stop-anyway", confirm=True), as_json)
 
 
 @app.command()
@@ -162,5 +190,13 @@ def _terminate_all(workflow: str, as_json: bool, **options: Any) -> None:
         say(f"Runs asked to stop: {len(asked)}.", *asked)
     if done.left_waiting:
         warn(f"Left out as waiting: {done.left_waiting}. --include-waiting stops them too.")
+    if done.left_in_parents:
+        within = f" ({', '.join(done.parent_runs)})" if done.parent_runs else ""
+        warn(
+            f"Left out as sub-workflows: {done.left_in_parents}."
+            f" --include-parents stops the runs that contain them{within}."
+        )
+    if done.n8n_trouble:
+        warn(f"n8n may have executions that were missed. {done.n8n_trouble}")
     if done.remaining:
         raise Unavailable(f"Runs not asked yet: {done.remaining}. Run this again.")

@@ -9,6 +9,7 @@ import typer
 
 from runcap.errors import Invalid
 from runcap_cli.commands.terminal import AsJson, interactive, say, say_json, styled
+from runcap_cli.n8n_headers import headers_from_shell
 
 if TYPE_CHECKING:
     from runcap.aws.secrets import Secrets
@@ -63,7 +64,12 @@ def _updated(stored: "Secrets") -> "Secrets":
         raise Invalid("RUNCAP_ALERT_WEBHOOK must be a URL, or empty to remove the stored one.")
     launch_secret = os.environ.get("N8N_WEBHOOK_SECRET") or stored.webhook_secret or token_urlsafe(32)
     return stored.model_copy(
-        update={"n8n_api_key": n8n_key, "webhook_secret": launch_secret, "alert_webhook": alert_webhook}
+        update={
+            "n8n_api_key": n8n_key,
+            "n8n_headers": headers_from_shell(stored.n8n_headers),
+            "webhook_secret": launch_secret,
+            "alert_webhook": alert_webhook,
+        }
     )
 
 

@@ -18,4 +18,10 @@ def wanted(trigger: Trigger, records: list[dict[str, Any]]) -> list[dict[str, An
 def _matches(pattern: Any, value: Any) -> bool:
     if isinstance(pattern, dict):
         return isinstance(value, dict) and all(_matches(inner, value.get(k)) for k, inner in pattern.items())
-    return any(str(value).startswith(o["prefix"]) if isinstance(o, dict) else o == value for o in pattern)
+    return any(_is(option, value) for option in pattern)
+
+
+def _is(option: Any, value: Any) -> bool:
+    if not isinstance(option, dict):
+        return bool(option == value)
+    return value is not None if "exists" in option else str(value).startswith(option["prefix"])

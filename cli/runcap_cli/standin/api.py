@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from email.utils import formatdate
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -30,9 +31,18 @@ class Api:
         self.engine = engine
         # Tests set this to answer some requests in the API's place.
         self.fault: Callable[[Request], Response | None] = lambda request: None
+        self.version = (2, 41)
+        self.api_key = API_KEY
+        # Whether a listing catches an execution in the moment before its process holds it.
+        self.flickers: Callable[[Execution], bool] = lambda execution: False
 
     def __call__(self, request: Request) -> Response:
         """Answer one request."""
+        response = self._answer(request)
+        date = formatdate((self.engine.world.now() + self.engine.clock_error) // 1000, usegmt=True)
+        return response._replace(headers=[*response.headers, ("date", date)])
+
+    def _answer(self, request: Request) -> Response:
         if faulty := self.fault(request):
             return faulty
         if not self.engine.up:
@@ -40,9 +50,9 @@ class Api:
         if request.path.startswith("/webhook/"):
             return self._webhook(request)
         route = re.fullmatch(r"/api/v1/(executions|workflows)(?:/([^/]+))?(/stop|/retry)?", request.path)
-        if route is None:
+        if route is None or (route[3] == "/stop" and self.version < (2, 10)):
             return reply(404, {"message": "not found"})
-        if request.headers.get("x-n8n-api-key") != API_KEY:
+        if request.headers.get("x-n8n-api-key") != self.api_key:
             return reply(401, {"message": "Unauthorized"})
         kind, name, action = route.groups()
         query = dict(parse_qsl(request.query))
@@ -95,15 +105,23 @@ class Api:
                 return reply(409, {"message": f"{message} {execution.status}"})
             self.engine.stop(execution)
             return reply(200, {"mode": execution.mode, "finished": False, "status": "canceled"})
-        data = {"data": _data(execution)} if query.get("includeData") == "true" else {}
-        return reply(200, {**_row(execution), "createdAt": _instant(execution.created_at), **data})
+        row = _row(execution) | {"createdAt": _instant(execution, execution.created_at)}
+        if query.get("includeData") != "true":
+            return reply(200, row)
+        if execution.workflow.is_large and query.get("ignoreDataSizeLimit") != "true":
+            return reply(200, row | {"dataTooLargeToDisplay": True})
+        return reply(200, row | {"data": _data(execution), "workflowData": _workflow(execution.workflow)})
 
     def _list(self, query: dict[str, str]) -> Response:
         status, limit = query.get("status"), min(int(query.get("limit", 100)), MAX_PAGE)
+        if status == "new" and self.version < (2, 13):
+            return reply(400, {"message": "request/query/status must be equal to one of the allowed values"})
+        if status == "new" and self.version < (2, 30):
+            status = None
         rows = [
             e
             for e in reversed(list(self.engine.executions.values()))
-            if (e.status == status if status else e.status != "running")
+            if (self.engine.is_listed(e, status) or (not status and self.flickers(e)))
             and query.get("workflowId") in (None, e.workflow.id)
             and not e.workflow.hidden
             and ("cursor" not in query or int(e.id) < int(query["cursor"]))
@@ -112,8 +130,11 @@ class Api:
         return reply(200, {"data": [_row(e) for e in rows[:limit]], "nextCursor": following})
 
 
-def _instant(at: int | None) -> str | None:
-    return None if at is None else datetime.fromtimestamp(at / 1000, UTC).isoformat(timespec="milliseconds")
+def _instant(execution: Execution, at: int | None) -> str | None:
+    if at is None:
+        return None
+    by_its_clock = datetime.fromtimestamp((at + execution.engine.clock_error) / 1000, UTC)
+    return by_its_clock.isoformat(timespec="milliseconds")
 
 
 def _row(execution: Execution) -> dict[str, Any]:
@@ -124,9 +145,9 @@ def _row(execution: Execution) -> dict[str, Any]:
         "workflowId": execution.workflow.id,
         "retryOf": execution.retry_of.id if execution.retry_of else None,
         "retrySuccessId": execution.retried_as,
-        "startedAt": _instant(execution.started_at),
-        "stoppedAt": _instant(execution.stopped_at),
-        "waitTill": _instant(execution.wakes_at),
+        "startedAt": _instant(execution, execution.started_at),
+        "stoppedAt": _instant(execution, execution.stopped_at),
+        "waitTill": _instant(execution, execution.wakes_at),
     }
 
 
@@ -136,7 +157,9 @@ def _data(execution: Execution) -> dict[str, Any]:
     if execution.status not in ("new", "running"):
         data = {"resultData": {"runData": {"Webhook": [output]}}}
     if parent := execution.parent:
-        data["parentExecution"] = {"executionId": parent.id, "workflowId": parent.workflow.id}
+        context = {"source": parent.mode, "parentExecutionId": parent.parent.id if parent.parent else None}
+        names = {"executionId": parent.id, "workflowId": parent.workflow.id}
+        data["parentExecution"] = names | {"executionContext": context}
     return data
 
 
@@ -146,4 +169,5 @@ def _workflow(workflow: Workflow) -> dict[str, Any]:
         "name": workflow.name or workflow.id,
         "active": True,
         "nodes": workflow.definition,
+        "settings": {} if workflow.saves else {"saveDataSuccessExecution": "none"},
     }

@@ -12,6 +12,8 @@ START_GAP = 20  # between an execution's row and its first node, in which n8n ca
 LONG_WAIT = 65_000  # from here a Wait node leaves memory, and the execution is `waiting`
 LIVE = ("new", "running", "waiting")
 
+_PLAIN_NODE = {"name": "Edit Fields", "type": "n8n-nodes-base.set"}
+
 Node = Callable[["Execution"], object]
 
 
@@ -49,7 +51,13 @@ class Workflow:
     saves: bool = True
     hidden: bool = False  # from the API key's user
     error_workflow: str | None = None
+    is_large: bool = False  # its executions' data is past n8n's display limit
     definition: list[dict[str, Any]] = field(default_factory=list)  # its nodes, as n8n's API would list them
+
+    def __post_init__(self) -> None:
+        if not self.definition:
+            described = (getattr(node, "definition", _PLAIN_NODE) for node in self.nodes)
+            self.definition = [{**each} for each in {each["name"]: each for each in described}.values()]
 
 
 @dataclass(eq=False)
@@ -75,12 +83,26 @@ class Execution:
     halted: bool = False  # n8n looks at this only between nodes
     executing: bool = False
     killed: bool = False
+    finished: bool = False  # whatever its row says
+    held: bool = True  # by the process that answers the API
     in_short_wait: bool = False  # a stop fails this node, and only a failed node starts the error workflow
 
     @property
     def reported_id(self) -> str:
         """In a retry, the Circus nodes go on sending the id that Init stored."""
         return self.retry_of.reported_id if self.retry_of else self.id
+
+    @property
+    def is_falsely_crashed(self) -> bool:
+        """Queue recovery has marked it, and it runs on."""
+        return self.status == "crashed" and not self.killed and not self.finished
+
+    @property
+    def has_a_place(self) -> bool:
+        """It counts against n8n's concurrency."""
+        return (
+            self.starting and self.status != "waiting" and not (self.finished or self.halted or self.killed)
+        )
 
     def work(self, span: int) -> None:
         """Time in a node that a stop does not interrupt."""
@@ -95,14 +117,15 @@ class Execution:
     def wait(self, span: int) -> None:
         """Time in a Wait node, in which nothing executes."""
         engine, self.executing = self.engine, False
-        if span > LONG_WAIT and self.status == "running":
+        if span > LONG_WAIT and (self.status == "running" or self.is_falsely_crashed):
             self.status, self.stopped_at = "waiting", engine.world.now()
             self.wakes_at = self.stopped_at + span
         self.work(span)
-        while not engine.up and not self.halted:
+        while self.status == "waiting" and not engine.up:
             self.work(1000)
         if self.status == "waiting":
             self.status, self.wakes_at = "running", None
+            engine.resumed(self)
         self.executing = not self.halted
 
 
@@ -115,6 +138,7 @@ class Engine:
         self.executions: dict[str, Execution] = {}
         self.history: list[Execution] = []  # including what n8n has forgotten
         self.up = True
+        self.clock_error = 0  # how far its clock is ahead
         # What becomes of a stop in the start gap: None, or the status that the execution runs on under.
         self.lose_stop: Callable[[], str | None] = lambda: None
         self.runcap: httpx.Client | None = None  # the machine API, with its key
@@ -139,6 +163,14 @@ class Engine:
         """Start again from the node that failed."""
         return self.start(failed.workflow.id, failed.body, "retry", retry_of=failed, position=failed.position)
 
+    def resumed(self, execution: Execution) -> None:
+        """Take note that an execution has woken from a long Wait."""
+
+    def is_listed(self, execution: Execution, status: str | None) -> bool:
+        """Whether a listing with this filter has it."""
+        is_left_out = execution.status == "running" and execution.held
+        return execution.status == status if status else not is_left_out
+
     def stop(self, execution: Execution) -> None:
         """Write `canceled`, and let the node in progress run on."""
         lost = self.lose_stop() if execution.status == "new" and execution.starting else None
@@ -146,6 +178,8 @@ class Engine:
         execution.halted, execution.wakes_at = lost is None, None
         if execution.in_short_wait:
             self._on_failure(execution)
+        if execution.halted and execution.started_at and not execution.workflow.saves:
+            self.executions.pop(execution.id, None)
         self._dequeue()
 
     def kill(self) -> None:
@@ -172,9 +206,9 @@ class Engine:
 
     def _dequeue(self) -> None:
         rows = list(self.executions.values())
-        busy = sum(e.mode == "webhook" and e.starting and e.status in ("new", "running") for e in rows)
+        busy = sum(e.mode == "webhook" and e.has_a_place for e in self.history)
         for execution in rows:
-            if self.up and execution.status == "new" and not execution.starting:
+            if self._can_start(execution) and self._is_queued(execution) and not execution.starting:
                 if execution.mode == "webhook" and self.concurrency is not None:
                     if busy >= self.concurrency:
                         continue
@@ -182,13 +216,22 @@ class Engine:
                 execution.starting = True
                 self.world.spawn(lambda execution=execution: self._run(execution))  # type: ignore[misc]
 
+    def _can_start(self, execution: Execution) -> bool:
+        return self.up
+
+    def _is_queued(self, execution: Execution) -> bool:
+        return execution.status == "new"
+
+    def _begin(self, execution: Execution) -> None:
+        execution.status = "running" if execution.status == "new" else execution.status
+        execution.started_at, execution.executing = self.world.now(), True
+
     def _run(self, execution: Execution) -> None:
         try:
             execution.work(START_GAP)
             if execution.halted:
                 return
-            execution.status = "running" if execution.status == "new" else execution.status
-            execution.started_at, execution.executing = self.world.now(), True
+            self._begin(execution)
             nodes = execution.workflow.nodes
             while execution.position < len(nodes) and not execution.halted:
                 nodes[execution.position](execution)
@@ -200,10 +243,11 @@ class Engine:
         except _Killed:
             pass
         finally:
-            execution.executing = False
+            execution.executing, execution.finished = False, True
+            self._dequeue()
 
     def _finish(self, execution: Execution, status: str) -> None:
-        if execution.status != "running" or execution.killed:
+        if (execution.status != "running" and not execution.is_falsely_crashed) or execution.killed:
             return
         execution.status, execution.stopped_at = status, self.world.now()
         if status == "success" and execution.retry_of:
@@ -211,8 +255,7 @@ class Engine:
         if status == "error":
             self._on_failure(execution)
         if not execution.workflow.saves:
-            del self.executions[execution.id]
-        self._dequeue()
+            self.executions.pop(execution.id, None)
 
     def _on_failure(self, execution: Execution) -> None:
         if execution.workflow.error_workflow:

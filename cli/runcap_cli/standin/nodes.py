@@ -7,6 +7,16 @@ import httpx
 from runcap_cli.standin.engine import LIVE, LONG_WAIT, Execution, Node, NodeFailed
 
 
+def described(node: Node, name: str, kind: str, **parameters: Any) -> Node:
+    """The node, with what n8n's API would show of it."""
+
+    def same(execution: Execution) -> object:
+        return node(execution)
+
+    vars(same)["definition"] = {"name": name, "type": kind, "parameters": parameters}
+    return same
+
+
 def call(execution: Execution, action: str, **body: Any) -> dict[str, Any]:
     """The reply's `data`. Like the Circus Agent, it ignores a failure."""
     execution.check_alive()
@@ -70,8 +80,8 @@ def charge(service: str, *, obey: bool = True) -> Node:
 
 
 def request(span: int) -> Node:
-    """An HTTP request. It runs to its end after `canceled`."""
-    return lambda execution: execution.work(span)
+    """An HTTP Request node. It works through all its items after `canceled`."""
+    return described(lambda execution: execution.work(span), "HTTP Request", "n8n-nodes-base.httpRequest")
 
 
 def wait(span: int) -> Node:
@@ -91,7 +101,7 @@ def sub_workflow(workflow_id: str, *, waits: bool = True) -> Node:
     def node(execution: Execution) -> None:
         child = execution.engine.start(workflow_id, execution.body, "integrated", parent=execution)
         pause = 20
-        while waits and child.status in LIVE and not execution.halted:
+        while waits and (child.status in LIVE or child.is_falsely_crashed) and not execution.halted:
             execution.wait(pause)
             pause = min(2 * pause, 5000)
         if waits and child.status != "success" and not execution.halted:

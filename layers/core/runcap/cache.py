@@ -1,12 +1,12 @@
 """What one warm function remembers between requests, and for how long."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runcap.domain.config import Config
 from runcap.domain.controls import Controls
-from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot, Origin
+from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot, LingeringNode, Origin
 from runcap.domain.keys import AccessKey
 from runcap.domain.run import Run
 from runcap.domain.units import DAY, HOUR, MINUTE, SECOND
@@ -16,6 +16,7 @@ from runcap.telemetry import logger
 
 if TYPE_CHECKING:
     from runcap.aws.secrets import Secrets
+    from runcap.domain.spend import History
 
 T = TypeVar("T")
 MAX_ENTRIES = 20_000
@@ -70,15 +71,23 @@ class WarmCache:
         self._runs = ExpiringMap[tuple[ExecutionLink, Run]](now, 30 * SECOND, size=200)
         self._origins = ExpiringMap[Origin](now, DAY)
         self._unwatched = ExpiringMap[list[Ancestor]](now, DAY)
+        self._refusals = ExpiringMap[str](now, DAY)
+        self._n8n_is_silent = ExpiringMap[bool](now, 30 * SECOND)
+        self._lingering_nodes = ExpiringMap[list[LingeringNode]](now, DAY, size=1000)
+        self._histories = ExpiringMap["History"](now, MINUTE, size=1000)
         self._writes = ExpiringMap[bool](now, HOUR)
 
     def controls(self) -> Controls:
         """The pauses and spent budgets, as they stood within the last two seconds."""
         return self._controls.get() or self._controls.put(self._read_controls())
 
+    def last_controls(self) -> Controls:
+        """The controls as they were last read, for when the database is down."""
+        return self._controls.get(stale=True) or Controls()
+
     def forget_controls(self) -> None:
         """Have the next reading show a change that this function has just made."""
-        self._controls.drop()
+        self._controls.shorten(0)
 
     def config(self, controls: Controls | None = None) -> Config:
         """The configuration. It is read again only when the controls announce a newer one."""
@@ -132,6 +141,37 @@ class WarmCache:
     def forget_run(self, execution_id: str) -> None:
         """Have the execution's next call read its run afresh."""
         self._runs.drop(execution_id)
+
+    def refusal(self, execution_id: str) -> str | None:
+        """Why this function has refused the execution's run, for when the database is down."""
+        return self._refusals.get(execution_id)
+
+    def remember_refusal(self, execution_ids: Iterable[str], text: str) -> None:
+        """Go on refusing these executions, should the database fail."""
+        for execution_id in execution_ids:
+            self._refusals.put(text, execution_id)
+
+    def n8n_is_silent(self) -> bool:
+        """Whether this function has just waited for n8n in vain."""
+        return bool(self._n8n_is_silent.get())
+
+    def remember_n8n_is_silent(self) -> None:
+        """Spare the next few calls the same wait."""
+        self._n8n_is_silent.put(True)
+
+    def lingering_nodes(
+        self, snapshot: ExecutionSnapshot, fetch: Callable[[], list[LingeringNode]]
+    ) -> list[LingeringNode]:
+        """The nodes that can outlast a cancel. They are fetched once for each version of a workflow."""
+        if snapshot.version is None or snapshot.mode == "manual":  # a test run can have unsaved changes
+            return fetch()
+        key = snapshot.workflow, snapshot.version
+        known = self._lingering_nodes.get(key)
+        return self._lingering_nodes.put(fetch(), key) if known is None else known
+
+    def history(self, workflow: str, fetch: Callable[[], "History"]) -> "History":
+        """A workflow's history, as it stood within the last minute."""
+        return self._histories.get(workflow) or self._histories.put(fetch(), workflow)
 
     def origin(self, snapshot: ExecutionSnapshot, fetch: Callable[[], Origin]) -> Origin:
         """Where an execution came from. Its data can be megabytes, so that is fetched once."""

@@ -41,12 +41,20 @@ class Unavailable(RuncapError):
     """An AWS service failed, or a write kept losing to other writers."""
 
 
+class Throttled(Unavailable):
+    """The database is up, and has more to do than it can. That is no outage."""
+
+
 class Unstorable(Unavailable):
     """The database will never take this record, so trying again is of no use."""
 
 
 class N8nUnknown(RuncapError):
     """n8n gave no answer that can be trusted. The message says why, and what to do."""
+
+
+class N8nUnreachable(N8nUnknown):
+    """n8n is down, slow or overloaded, so asking again may work."""
 
 
 class ProviderUnreachable(RuncapError):

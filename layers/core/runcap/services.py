@@ -17,6 +17,7 @@ from runcap.store.runs import Runs
 from runcap.store.settings import Settings
 from runcap.store.status import StackStatus
 from runcap.store.table import Table
+from runcap.store.trail import Trail
 
 if TYPE_CHECKING:
     import httpx
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from runcap.channels import Topic
     from runcap.n8n.client import N8n
     from runcap.providers.upstream import Upstream
+    from runcap.store.allowances import Allowances
     from runcap.store.launch_queue import LaunchQueue
     from runcap.store.outbox import Outbox
     from runcap.store.rollups import Rollups
@@ -100,8 +102,20 @@ class Services:
 
     @cached_property
     def runs(self) -> Runs:
-        """Runs, with their audit trails."""
-        return Runs(self._ledger_table)
+        """Runs."""
+        return Runs(self._ledger_table, self.trail)
+
+    @cached_property
+    def trail(self) -> Trail:
+        """Each run's audit trail."""
+        return Trail(self._ledger_table)
+
+    @cached_property
+    def allowances(self) -> "Allowances":
+        """What gate calls draw on while their run cannot be told."""
+        from runcap.store.allowances import Allowances
+
+        return Allowances(self._ledger_table)
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -164,13 +178,14 @@ class Services:
     def n8n(self) -> "N8n":
         """n8n's public API and webhooks."""
         from runcap.n8n.client import N8n
+        from runcap.n8n.connection import Access, Connection
+
+        def access() -> Access:
+            secrets = self.cache.secrets()
+            return Access(secrets.n8n_api_key, secrets.n8n_headers)
 
         return N8n(
-            self.http,
-            self.env.n8n_url,
-            api_key=lambda: self.cache.secrets().n8n_api_key,
-            now=self.now,
-            on_refusal=self.cache.doubt_secrets,
+            Connection(self.http, self.env.n8n_url, access, self.now, self.sleep, self.cache.doubt_secrets)
         )
 
     @cached_property

@@ -9,6 +9,7 @@ class Secrets(BaseModel):
     """What must not be in the configuration."""
 
     n8n_api_key: str = ""
+    n8n_headers: dict[str, str] = {}  # for an access proxy in front of n8n
     webhook_secret: str = ""
     alert_webhook: str = ""
 
@@ -20,4 +21,6 @@ def read_secrets(secrets_manager: Any, secret_id: str) -> Secrets:
         return Secrets.model_validate_json(text)
     except ValidationError:
         # The error would quote the secret.
-        raise ValueError("The secret is not a JSON object of strings. Run `runcap setup`.") from None
+        raise ValueError(
+            "The secret is not the JSON object that runcap stores. Run `runcap setup`."
+        ) from None

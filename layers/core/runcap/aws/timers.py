@@ -2,7 +2,7 @@
 
 import json
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from runcap.domain.timing import Timer
 from runcap.domain.units import MINUTE, SECOND
@@ -13,7 +13,18 @@ LEAD = 5 * SECOND
 # Lambda drops a chain of about 16 invocations as a loop. Ours ends sooner, and the sweep starts another.
 MAX_HOPS = 12
 
-hops: ContextVar[int] = ContextVar("hops", default=0)
+# The next sweep starts a chain too. If this one went on, a run that is slow to end would gather many.
+SWEEPS_CHAIN_LASTS = 65 * SECOND
+
+
+class Chain(NamedTuple):
+    """Timers that each set the next."""
+
+    hops: int = 0
+    until: int | None = None
+
+
+chain: ContextVar[Chain] = ContextVar("chain", default=Chain())  # noqa: B039 - a tuple cannot change
 
 
 class Timers:
@@ -24,10 +35,12 @@ class Timers:
 
     def set(self, run_id: str, timer: Timer, now: int) -> None:
         """Send a timer, unless it is too far off or ends too long a chain. The sweep sets those later."""
-        wait = max(0, timer.at - now)
-        if wait <= MAX_DELAY and hops.get() < MAX_HOPS:
+        wait, (hops, until) = max(0, timer.at - now), chain.get()
+        is_the_next_sweeps = until is not None and timer.at > until and not timer.exact
+        if wait <= MAX_DELAY and hops < MAX_HOPS and not is_the_next_sweeps:
+            message = {"run": run_id, "due": timer.at, "hops": hops + 1, "until": until, "spare": timer.spare}
             self._sqs.send_message(
                 QueueUrl=self._queue_url,
-                MessageBody=json.dumps({"run": run_id, "due": timer.at, "hops": hops.get() + 1}),
+                MessageBody=json.dumps(message),
                 DelaySeconds=max(0, wait - LEAD) // SECOND if timer.exact else wait // SECOND,
             )

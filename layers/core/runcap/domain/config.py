@@ -19,7 +19,7 @@ from pydantic import (
 
 from runcap.domain.money import DOLLAR
 from runcap.domain.provider_apis import APIS, BUILT_IN_PROVIDERS, Provider
-from runcap.domain.units import DAY, SECOND, Duration, Money
+from runcap.domain.units import DAY, MINUTE, SECOND, Duration, Money
 
 
 def _like(pattern: str, expected: str) -> AfterValidator:
@@ -121,7 +121,7 @@ class Entry(Section):
     keep_payloads: bool = False
     grace: Duration = 30 * SECOND
     settle: Duration = 5 * SECOND
-    long_settle: Duration = 60 * SECOND
+    long_settle: Duration = 5 * MINUTE
 
 
 class ModelRate(Section):

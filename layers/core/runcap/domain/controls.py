@@ -1,10 +1,11 @@
-"""What refuses spending across runs: pauses and spent budgets."""
+"""What every function must know at once: pauses, spent budgets, and what kind of n8n this is."""
 
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from runcap.domain.config import Target
+from runcap.domain.n8n_traits import N8nTraits
 
 
 class SpendingBlock(BaseModel):
@@ -33,6 +34,7 @@ class Controls(BaseModel):
     """Small, because every function reads it again every two seconds."""
 
     config_revision: int = 0
+    n8n: N8nTraits = Field(default_factory=N8nTraits)
     pauses: list[SpendingBlock] = Field(default_factory=list)
     spent: list[SpendingBlock] = Field(default_factory=list)
 

@@ -8,16 +8,20 @@ from pydantic import BaseModel
 from runcap.domain.units import MINUTE, SECOND
 
 LIVE_STATUSES = ("new", "running", "waiting")
-# `canceled` is not here: it can turn back into `running`, or into `success`.
+# `canceled` is not here: it can turn back into `running`, or into `success`. So can a child's `crashed`.
 FINAL_STATUSES = ("success", "error", "crashed", "gone")
 # How far n8n's clock may be from ours where the two must be compared.
 CLOCK_SKEW = 10 * MINUTE
 # A run's record must stay small. Children beyond this bound are found in n8n's listing instead.
 MAX_LIVE_EXECUTIONS = 200
-# n8n can lose a stop that comes this close to the end of a Wait.
+# n8n can lose a stop that comes this close to an execution's start, or to the end of a Wait.
 WAKING = 2 * SECOND
+# One listing can mislead about an execution that is just starting. Two this far apart do not.
+SECOND_LISTING_AFTER = 2 * SECOND
 
 Role = Literal["root", "retry", "child"]
+# Why n8n's word that an execution is over proves nothing. `wording` has a sentence for each.
+Doubt = Literal["crashed", "canceled", "missing"]
 
 
 def parse_execution_id(value: object) -> str | None:
@@ -39,6 +43,8 @@ class ExecutionSnapshot(NamedTuple):
     wakes_at: int | None = None
     retry_of: str | None = None
     retried_as: str | None = None
+    version: str | None = None  # of its workflow
+    clock_offset: int = 0  # the times above are by n8n's clock, and this makes them ours
 
     @property
     def live(self) -> bool:
@@ -60,11 +66,18 @@ class ExecutionSnapshot(NamedTuple):
         """What tells executions apart in a listing, even across a reset of n8n's database."""
         return self.id, self.workflow, self.started_at
 
-    def is_starting_or_waking(self, now: int) -> bool:
-        """Whether it is in the moment at which n8n can lose a stop."""
-        if self.status == "waiting" and self.wakes_at is not None:
-            return self.wakes_at <= now + WAKING
-        return self.status == "new"
+    def is_waking(self, now: int) -> bool:
+        """Whether its Wait is about to end, when n8n can lose a stop."""
+        if self.status != "waiting" or self.wakes_at is None:
+            return False
+        return self.wakes_at + self.clock_offset <= now + WAKING
+
+
+class LingeringNode(NamedTuple):
+    """A node that can go on making requests after its execution is canceled."""
+
+    name: str
+    is_circus_agent: bool = False  # whose requests runcap sees, if the run is gated
 
 
 class Ancestor(NamedTuple):
@@ -79,6 +92,7 @@ class Origin(NamedTuple):
 
     parent: str | None = None
     parent_workflow: str | None = None
+    grandparent: str | None = None  # the way past a parent that n8n did not save
     launched_run: str | None = None
 
 
@@ -96,7 +110,7 @@ class ExecutionIdentity(BaseModel):
         """Whether n8n's answer is about this execution, and not another with its id."""
         if self.created_at is not None and snapshot.created_at is not None:
             return self.created_at == snapshot.created_at
-        existed_when_seen = (snapshot.created_at or 0) <= self.seen_at + CLOCK_SKEW
+        existed_when_seen = (snapshot.created_at or 0) + snapshot.clock_offset <= self.seen_at + CLOCK_SKEW
         return existed_when_seen and self.workflow in (None, snapshot.workflow)
 
     def is_listed_as(self, listed: ExecutionSnapshot) -> bool:
@@ -116,6 +130,13 @@ class Execution(ExecutionIdentity):
     status: str = "unknown"
     stopped_at: int | None = None
     over_since: int | None = None  # by our clock
+    doubt: Doubt | None = None
+    unheld_since: int | None = None  # a listing showed that its stop would be lost
+    unstoppable: bool = False  # and a second listing agreed
+    stop_was_sure: bool = False  # n8n accepted a stop of ours that was known to reach it
+    stop_was_noted: bool = False
+    may_be_canceled: bool = False  # it is gone, and n8n deletes an unsaved execution at its cancel
+    nodes_checked: bool = False  # for those that can outlast its cancel
 
     @property
     def is_child(self) -> bool:
@@ -130,10 +151,31 @@ class Execution(ExecutionIdentity):
     @property
     def final(self) -> bool:
         """It is over, and n8n will not change its mind."""
-        return self.status in FINAL_STATUSES
+        return self.status in FINAL_STATUSES and not self.is_crashed_child
+
+    @property
+    def is_crashed_child(self) -> bool:
+        """In queue mode, n8n's recovery says `crashed` of sub-workflows that are still running."""
+        return self.is_child and self.status == "crashed"
+
+    @property
+    def needs_node_check(self) -> bool:
+        """It was canceled while a node may have been running, and runcap has yet to see which could be."""
+        was_canceled = self.status == "canceled" or (self.status == "gone" and self.may_be_canceled)
+        return was_canceled and self.started_at is not None and not self.nodes_checked
+
+    def may_be_a_job(self, snapshot: ExecutionSnapshot) -> bool:
+        """Whether, in queue mode, it is a job of its own. A sub-workflow is one only after a long Wait."""
+        has_waited = snapshot.stopped_at is not None
+        return has_waited or not self.is_child
 
     def take(self, snapshot: ExecutionSnapshot, now: int) -> None:
         """Record n8n's answer."""
+        if snapshot.status != self.status:
+            self.doubt = None
+        if snapshot.status == "running":
+            self.nodes_checked = False
+            self.stop_was_noted &= not self.over  # a second stop is news only if the first was lost
         self.status = snapshot.status
         self.workflow = snapshot.workflow or self.workflow
         self.created_at = snapshot.created_at or self.created_at

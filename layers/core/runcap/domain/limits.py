@@ -120,6 +120,7 @@ def provisional_terms(config: Config) -> Terms:
         return None if None in values else max(values)
 
     loosest: dict[str, object] = {setting: highest(setting) for setting in LIMIT_SETTINGS}
+    loosest["mode"] = "observe" if any(entry.mode == "observe" for entry in entries) else "enforce"
     loosest["client"] = None
     loosest["keep_payloads"] = all(entry.keep_payloads for entry in entries)
     return Terms.of(config.defaults.model_copy(update=loosest), config.retention)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 Json = Mapping[str, Any]
+# Tells the gate who is calling. A bare `$workflow.id` would fail n8n's test of the credential.
+SUBJECT = "{{ $execution.id }}~{{ $nodeId }}~{{ $nodeId ? $workflow.id : '' }}"
 
 
 class N8nCredential(NamedTuple):
@@ -146,7 +148,7 @@ class Provider(NamedTuple):
 
     def n8n_base_url(self, gate_url: str) -> str:
         """The text to paste into n8n's credential. `gate_url` ends in a gate key."""
-        return f"{gate_url}/{{{{ $execution.id }}}}/{self.name}{self.api.credential.url_ending}"
+        return f"{gate_url}/{SUBJECT}/{self.name}{self.api.credential.url_ending}"
 
 
 BUILT_IN_PROVIDERS = {

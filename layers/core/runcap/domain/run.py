@@ -31,7 +31,9 @@ class Stop(BaseModel):
     reached: bool = False  # our stop, or its own /terminate, came while it was live
     rounds: int = 0  # of asking n8n
     last_round_at: int = 0
+    unanswered_tries: int = 0
     alerted: bool = False  # that n8n has not confirmed it
+    sent_anyway: bool = False  # on an operator's word, though n8n would lose it
 
 
 class Launch(BaseModel):
@@ -53,22 +55,33 @@ class Run(BaseModel):
     created_at: int
     terms: Terms
     workflow: str | None = None  # None while provisional
+    named_workflow: str | None = None  # by the gate's URL, while provisional
+    untraced: bool = False  # n8n saved too few of its ancestors to show whether it is part of another run
+    collects_until: int | None = None  # it has no execution, and only collects gate calls that have none
     launch: Launch | None = None
     executions: list[Execution] = Field(default_factory=list)
     forgotten: int = 0  # ended children dropped from `executions`
     started_at: int | None = None
     stopped_at: int | None = None
+    clock_offset: int = 0  # of n8n's clock, in which its executions' times are
     idle: int = 0  # between a failure and its retry
     stop: Stop | None = None
     would_stop: StopReason | None = None
     completed: bool = False  # the workflow's own claim
     unsettled_at: int | None = None  # a node may have been running on from here
-    stopped_early: bool = False  # as it started or woke, when n8n can lose the stop
+    stopped_early: bool = False  # as it started or woke, or in another way in which n8n can lose the stop
+    lingering_nodes: list[str] = Field(default_factory=list)  # that can outlast its cancel, unseen
+    doubted_for: int = 0  # the time in which n8n has answered, and listed nothing of it
+    doubted_at: int | None = None  # when that was last counted
+    doubt_began_at: int = 0
+    doubt_was_noted: bool = False
     trouble: str | None = None  # why n8n's answer is missing
     outcome: Outcome | None = None
     ended_at: int | None = None
     cause: str | None = None
     attested_by: str | None = None
+    ended_unconfirmed: bool = False
+    operator_requests: list[str] = Field(default_factory=list)  # so that the trail has each once
     merged_into: str | None = None  # it was provisional, and proved to be part of that run
     absorbing: list[str] = Field(default_factory=list)  # the merged runs whose steps are still to move here
     renewed_at: int | None = None
@@ -76,6 +89,7 @@ class Run(BaseModel):
     revision: int = Field(0, exclude=True)
     tally: Tally = Field(default_factory=Tally, exclude=True)
     events: list[AuditEvent] = Field(default_factory=list, exclude=True)  # noted, and not yet stored
+    unfiled: frozenset[str] = Field(frozenset(), exclude=True)  # stored with the record: see store/trail.py
 
     @property
     def state(self) -> State:
@@ -94,7 +108,12 @@ class Run(BaseModel):
     @property
     def provisional(self) -> bool:
         """n8n has not said which workflow it is a run of."""
-        return self.workflow is None
+        return self.workflow is None and self.collects_until is None
+
+    @property
+    def shares_allowance(self) -> bool:
+        """Its own limits may not be the ones that its gate calls should count against."""
+        return self.provisional or self.untraced or self.collects_until is not None
 
     @property
     def unsent(self) -> bool:
@@ -120,6 +139,10 @@ class Run(BaseModel):
         """The execution with this id, if the record has it."""
         return next((each for each in self.executions if each.id == execution_id), None)
 
+    def workflow_of(self, execution: Execution) -> str:
+        """The execution's workflow. A root that n8n never described has only the run's."""
+        return execution.workflow or self.workflow or "unsaved"
+
     @property
     def newest(self) -> Execution | None:
         """The top-level execution that the outcome follows."""
@@ -130,6 +153,29 @@ class Run(BaseModel):
     def all_over(self) -> bool:
         """n8n's last word on each of its executions is that it is not live."""
         return bool(self.executions) and all(each.over for each in self.executions)
+
+    @property
+    def doubts(self) -> list[Execution]:
+        """The executions that n8n says are over, and that may not be."""
+        return [each for each in self.executions if each.doubt]
+
+    @property
+    def cannot_be_stopped(self) -> bool:
+        """n8n would lose the stop of one of its live executions, so that stop is not being sent."""
+        if self.stop is None or self.stop.sent_anyway:
+            return False
+        return any(each.unstoppable and not each.over for each in self.executions)
+
+    @property
+    def can_be_attested(self) -> bool:
+        """n8n gives no answer about it, or one that proves nothing."""
+        lacks_an_answer = self.trouble is not None or (self.all_over and bool(self.doubts))
+        return lacks_an_answer and not (self.closed or self.unsent or self.absorbing)
+
+    @property
+    def may_have_run(self) -> bool:
+        """False for a run that is known never to have started."""
+        return self.started_at is not None or self.stopped_early
 
     def elapsed(self, now: int) -> int:
         """The time that counts towards its limit."""
@@ -159,12 +205,14 @@ class Run(BaseModel):
         if self.stop:
             return []
         reached = self.reached_limits(now)
-        return [limit for limit in reached if limit.binds(self.terms) or self.would_stop is None]
+        awaits_alert = self.would_stop is None and not self.provisional
+        return [limit for limit in reached if awaits_alert or limit.binds(self.terms)]
 
     @property
     def limits_have_acted(self) -> bool:
         """It must stop, or is observed and has had its alert. An observed budget's alert does not count."""
-        return self.stop is not None or (self.terms.observe and self.would_stop is not None)
+        has_nothing_to_alert = self.would_stop is not None or self.provisional
+        return self.stop is not None or (self.terms.observe and has_nothing_to_alert)
 
     def breach(self, now: int) -> LimitName | None:
         """The limit to show as breached. Until n8n has been asked, a late look proves nothing of time."""
@@ -201,31 +249,48 @@ class Run(BaseModel):
         return self.stop is not None and self.stop.force_at <= now
 
     @property
-    def quiet_at(self) -> int:
-        """When a node that outlived its execution is taken to have finished."""
+    def settled_at(self) -> int:
+        """When the short wait ends, in which a request that was in flight at a cancel can finish."""
         if self.unsettled_at is None:
             # An execution that is gone may have been canceled first.
             gone = (each.over_since for each in self.executions if each.status == "gone" and each.over_since)
             return max((since + self.terms.settle for since in gone), default=0)
-        can_run_on_unseen = self.has_ungated_agents or self.stopped_early
-        settle = self.terms.long_settle if can_run_on_unseen else self.terms.settle
-        return max(self.unsettled_at, self.tally.active_at) + settle
+        return max(self.unsettled_at, self.tally.active_at) + self.terms.settle
+
+    @property
+    def quiet_at(self) -> int:
+        """When whatever outlived a canceled execution is taken to have finished."""
+        if self.unsettled_at is None:
+            return self.settled_at
+        if self.stopped_early:  # the whole workflow may be running, so each call shows that it still is
+            return max(self.settled_at, max(self.unsettled_at, self.tally.active_at) + self.terms.long_settle)
+        if self.lingering_nodes:
+            return max(self.settled_at, self.unsettled_at + self.terms.long_settle)
+        return self.settled_at
 
     def is_quiet(self, at: int) -> bool:
-        """Whether nothing that runcap knows of can still be executing or spending."""
+        """Whether nothing that runcap knows of can still be executing or spending, doubts apart."""
         has_work_left = bool(self.tally.holds or self.absorbing)
-        return self.all_over and self.quiet_at <= at and not has_work_left
+        has_unchecked_nodes = any(each.needs_node_check for each in self.executions)
+        return self.all_over and self.quiet_at <= at and not has_work_left and not has_unchecked_nodes
+
+    def holds_slot(self, now: int) -> bool:
+        """Whether it counts against its workflow's `concurrency`. The long wait after a cancel does not."""
+        if self.outcome:
+            return False
+        is_only_waiting = self.all_over and not self.doubts and not self.tally.holds
+        return not (is_only_waiting and self.unsettled_at is not None and self.settled_at <= now)
 
     @property
     def cost_basis(self) -> CostBasis:
         """How far its cost can be trusted."""
         tally = self.tally
         has_called = tally.steps > 0 or bool(tally.holds)
-        may_have_run = self.started_at is not None or self.stopped_early
-        if may_have_run and not has_called:
+        if self.may_have_run and not has_called:
             return "not_metered"
         all_at_gate = "gate" in tally.marks and "logged" not in tally.marks and not self.has_ungated_agents
-        spent_unseen = self.unsettled_at is not None and tally.steps > 0 and not all_at_gate
+        may_have_run_on = self.unsettled_at is not None and tally.steps > 0
+        spent_unseen = may_have_run_on and not all_at_gate
         return "at_least" if spent_unseen or "unpriced" in tally.marks else "exact"
 
     def note(self, now: int, kind: str, actor: str, text: str, *, alert: bool = False) -> None:

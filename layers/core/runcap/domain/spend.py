@@ -124,6 +124,7 @@ class History(BaseModel):
     worst_cost: int | None = None
     worst_time: int = 0
     gate_models: list[str] = []
+    roots: list[str] = []  # the workflows in whose runs it has called the gate, itself among them
 
     def add(self, run: str, cost: int | None, elapsed: int) -> None:
         """Take in a run that has ended."""

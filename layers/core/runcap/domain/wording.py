@@ -3,8 +3,30 @@
 import math
 
 from runcap.domain.limits import limit_named
-from runcap.domain.run import Run, StopReason
-from runcap.domain.units import SECOND
+from runcap.domain.run import Outcome, Run, StopReason
+from runcap.domain.timing import DOUBT_BOUND
+from runcap.domain.units import MINUTE, SECOND, duration_text
+
+_STATUSES = {
+    "new": "is queued",
+    "running": "is running",
+    "waiting": "is waiting",
+    "success": "succeeded",
+    "error": "failed",
+    "crashed": "crashed",
+    "canceled": "was canceled",
+}
+_ENDINGS = {
+    "completed": "The run completed.",
+    "terminated": "The run was terminated.",
+    "failed": "The run failed.",
+    "ended_unknown": "The run is closed, with its outcome unknown.",
+}
+_DOUBTS = {
+    "crashed": "n8n reports that sub-workflow {} crashed. In queue mode it says so of live ones too.",
+    "canceled": "n8n reports that execution {} was canceled. In queue mode a worker can run on regardless.",
+    "missing": "n8n does not show execution {}. It ended and was not saved, or runcap's key cannot see it.",
+}
 
 
 def stop_cause(reason: StopReason) -> str:
@@ -14,8 +36,37 @@ def stop_cause(reason: StopReason) -> str:
     return "workflow's own request" if reason == "workflow" else reason
 
 
-def _seconds_until(at: int, now: int) -> int:
-    return math.ceil((at - now) / SECOND)
+def n8ns_report(execution_id: str, status: str) -> str:
+    """What n8n says of an execution, as a sentence."""
+    if status == "gone":
+        return f"n8n no longer has execution {execution_id}."
+    return f"n8n reports that execution {execution_id} {_STATUSES[status]}."
+
+
+def ending(outcome: Outcome) -> str:
+    """An outcome, as a sentence."""
+    return _ENDINGS[outcome]
+
+
+def cannot_stop(run: Run) -> str:
+    """Why no stop is being sent for the run."""
+    ids = ", ".join(each.id for each in run.executions if each.unstoppable and not each.over)
+    return (
+        f"n8n cannot stop execution {ids}. In queue mode, it loses the stop of an execution that came"
+        " through a webhook processor, or that began before its main process restarted."
+        " The gate and the abort flag refuse it."
+    )
+
+
+def doubt(run: Run) -> str:
+    """Why n8n's word that the run is over is not believed."""
+    doubted = run.doubts[0]
+    return _DOUBTS[doubted.doubt or ""].format(doubted.id)
+
+
+def lingering_nodes(run: Run) -> str:
+    """The nodes that a canceled run is waiting out, to end a sentence."""
+    return f"nodes that can go on making requests after n8n cancels: {', '.join(run.lingering_nodes)}."
 
 
 def waiting_for(run: Run, now: int) -> str | None:
@@ -23,26 +74,47 @@ def waiting_for(run: Run, now: int) -> str | None:
     if run.outcome:
         return None
     if run.trouble:
-        return run.trouble
+        tries = run.stop.unanswered_tries if run.stop else 0
+        return f"{run.trouble} Tries at stopping it so far: {tries}." if tries else run.trouble
     if run.unsent:
         return "Its turn in runcap's queue."
+    if run.collects_until:
+        return "The end of the five minutes in which it collects calls that have no execution."
     if not run.executions:
         return "n8n to list its execution."
-    if run.all_over and run.tally.holds:
-        return "A model call that is in flight at the gate."
-    if run.all_over and run.quiet_at > now:
-        return f"{_seconds_until(run.quiet_at, now)} s of quiet, since a node can run on after n8n cancels."
     if run.all_over:
-        return "n8n's listing to show no sub-workflow or retry of it."
-    if run.stop and run.stop.force_at > now:
+        return _before_ending(run, now)
+    if run.stop is None:
+        return "Its turn in n8n's queue." if run.state == "queued" else None
+    if not run.is_forced(now):
         return f"The workflow to stop by itself. It is forced in {_seconds_until(run.stop.force_at, now)} s."
-    if run.stop:
-        return "n8n to confirm the stop."
-    return "Its turn in n8n's queue." if run.state == "queued" else None
+    if run.cannot_be_stopped:
+        return f"The execution to end by itself. {cannot_stop(run)}"
+    return "n8n to confirm the stop."
+
+
+def _before_ending(run: Run, now: int) -> str:
+    if run.tally.holds:
+        return "A model call that is in flight at the gate."
+    if run.doubts:
+        left = math.ceil((DOUBT_BOUND - run.doubted_for) / MINUTE) * MINUTE
+        return f"Its real end, or {duration_text(left)} with no sign of it. {doubt(run)}"
+    if run.quiet_at <= now:
+        return "n8n's listing to show no sub-workflow or retry of it."
+    quiet = f"{_seconds_until(run.quiet_at, now)} s of quiet"
+    if run.lingering_nodes:
+        return f"{quiet}, to wait out {lingering_nodes(run)}"
+    if run.stopped_early:
+        return f"{quiet}, since n8n can lose a stop such as this one, and run on."
+    return f"{quiet}, since a node can run on after n8n cancels."
+
+
+def _seconds_until(at: int, now: int) -> int:
+    return math.ceil((at - now) / SECOND)
 
 
 def caveat(run: Run) -> str | None:
     """What runcap cannot vouch for about the run's end."""
-    if run.unsettled_at is None:
+    if run.unsettled_at is None or not run.may_have_run:
         return None
     return "Its last node may have run on after n8n canceled it: n8n gives no sign of when such a node ends."

@@ -1,28 +1,31 @@
 """n8n's public API. An answer is live, ended or gone; anything else raises `N8nUnknown`."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice, takewhile
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 
-from runcap.domain.executions import ExecutionSnapshot, Origin
+from runcap.domain.executions import ExecutionSnapshot, LingeringNode, Origin
+from runcap.domain.n8n_traits import TOO_OLD, Age
 from runcap.domain.text import clip
 from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
-from runcap.n8n.replies import NOT_THE_API, body_of, is_not_found, origin_of, snapshot_of
+from runcap.n8n import replies
+from runcap.n8n.connection import Connection
+from runcap.n8n.nodes import lingering_nodes
+from runcap.n8n.replies import NOT_THE_API, body_of, is_not_found
 from runcap.n8n.workflows import WorkflowOutline, outline_of
 
 TIMEOUT = 5 * SECOND
 # A webhook call hangs while n8n has the execution queued, and it runs whether or not we wait.
 WEBHOOK_TIMEOUT = 2 * SECOND
 PAGE_SIZE = 250
+SHORT_PAGE_SIZE = 100  # where the first page is nearly always enough
 MAX_PAGES = 400
-# An execution that wakes during a listing is in the first `waiting` page or in `running`.
-# One that falls asleep is in `running` or in the second.
-LISTING_ORDER = ("new", "waiting", "running", "waiting")
-# No execution has this id, so a call on it shows a scope and does nothing.
+# No execution has this id, so a call on it shows a scope or a route, and does nothing.
 _NOBODY = "2147483647"
 _SCOPE_PROBES = {
     "execution:list": ("GET", "/executions?limit=1"),
@@ -33,64 +36,115 @@ _SCOPE_PROBES = {
 }
 
 
+class _FilterRefused(N8nUnknown):
+    """An older n8n does not know the status that it was asked to list."""
+
+
 class N8n:
     """One n8n, as its API key shows it."""
 
-    def __init__(
-        self,
-        http: httpx.Client,
-        url: str,
-        api_key: Callable[[], str],
-        now: Callable[[], int],
-        on_refusal: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._http, self._url, self._api_key, self._now = http, url, api_key, now
-        self._on_refusal = on_refusal
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._time_left: int | None = None
+        self._timeout = TIMEOUT
 
-    def within(self, span: int) -> Self:
-        """A client whose calls, added up, take no longer than `span`."""
+    def within(self, span: int, *, each: int = TIMEOUT) -> Self:
+        """A client whose calls, added up, take no longer than `span`, and none longer than `each`."""
         hurried = copy.copy(self)
-        hurried._time_left = span
+        hurried._time_left, hurried._timeout = span, each
         return hurried
 
     def find(self, execution_id: str) -> ExecutionSnapshot | None:
-        """None for n8n's own 404, which alone proves nothing: see `read`."""
-        reply = self._call("GET", f"/executions/{execution_id}")
-        return None if is_not_found(reply) else snapshot_of(body_of(reply, "execution:read"))
+        """The execution. None for n8n's own 404, which alone proves nothing: see `read`."""
+        row = self._execution(execution_id)
+        return None if row is None else self._snapshot(row)
 
-    def read(self, execution_id: str, workflow: str | None) -> ExecutionSnapshot:
+    def read(self, execution_id: str, workflow: str) -> ExecutionSnapshot:
         """n8n's answer about an execution, which is `gone` only when its workflow can be seen."""
         snapshot = self.find(execution_id)
         if snapshot:
             return snapshot
-        if workflow is None:
-            raise N8nUnknown(
-                f"n8n has no execution {execution_id}, or its API key cannot see that workflow. Check in n8n."
-            )
         # n8n also says 404 of a running execution that the key may not see. Its workflow then gives 403.
         self.workflow(workflow)
         return ExecutionSnapshot(execution_id, "gone", workflow)
 
     def origin(self, execution_id: str) -> Origin | None:
         """The execution's parent and launch, from its data. None for n8n's own 404."""
-        reply = self._call("GET", f"/executions/{execution_id}", includeData="true")
-        return None if is_not_found(reply) else origin_of(body_of(reply, "execution:read"))
+        # Past n8n's size limit the data is left out, and a sub-workflow would seem to have no parent.
+        row = self._execution(execution_id, includeData="true")
+        if row and row.get("dataTooLargeToDisplay"):
+            row = self._execution(execution_id, includeData="true", ignoreDataSizeLimit="true")
+        return None if row is None else replies.origin_of(row)
+
+    def lingering_nodes(self, snapshot: ExecutionSnapshot, gate_url: str) -> list[LingeringNode]:
+        """The nodes that can outlast a cancel: of the very version that it ran, while n8n still has it."""
+        row = self._execution(snapshot.id, includeData="true") or {}
+        workflow = row.get("workflowData") or (snapshot.workflow and self.workflow(snapshot.workflow))
+        return lingering_nodes(workflow, gate_url)
 
     def stop(self, execution_id: str) -> bool:
-        """Whether n8n accepted it. That is no proof that the execution has stopped."""
+        """Ask n8n to stop it, and return whether n8n accepted. That is no proof that it has stopped."""
         reply = self._call("POST", f"/executions/{execution_id}/stop")
-        if reply.status_code == 409 or (reply.status_code == 404 and "execution to stop" in reply.text):
+        if replies.lacks_route(reply):
+            raise N8nUnknown(TOO_OLD)
+        if replies.has_nothing_to_stop(reply):
             return False
-        return not is_not_found(reply) and body_of(reply, "execution:stop") is not None
+        body_of(reply, "execution:stop")
+        return True
 
-    def live(self) -> dict[str, ExecutionSnapshot]:
+    def live(self, **filters: str) -> dict[str, ExecutionSnapshot]:
         """Every execution that is queued, running or waiting."""
-        return {found.id: found for status in LISTING_ORDER for found in self.executions(status=status)}
+        # An execution that wakes during the listing is in the first `waiting` page or in `running`.
+        # One that falls asleep is in `running` or in the second.
+        found = self._queued(**filters)
+        for status in ("waiting", "running", "waiting"):
+            found += self.executions(status=status, **filters)
+        return {each.id: each for each in found}
+
+    def _queued(self, **filters: str) -> list[ExecutionSnapshot]:
+        """An old n8n refuses this filter or ignores it. Its newest page is read instead."""
+        found: list[ExecutionSnapshot] = []
+        try:
+            listing = self.executions(status="new", **filters)
+            for each in listing:
+                found.append(each)
+                if each.status != "new":
+                    found += islice(listing, max(0, PAGE_SIZE - len(found)))
+                    break
+        except _FilterRefused:
+            found = list(islice(self.executions(**filters), PAGE_SIZE))
+        return [each for each in found if each.status == "new"]
 
     def executions(self, **filters: str) -> Iterator[ExecutionSnapshot]:
-        """Newest first. Without `status`, n8n leaves out the running ones."""
-        return map(snapshot_of, self._rows("/executions", "execution:list", **filters))
+        """Newest first. Unless `status` is `running`, n8n leaves out the jobs that it holds: see `unheld`."""
+        return map(self._snapshot, self._rows("/executions", "execution:list", **filters))
+
+    def back_to(self, execution_id: str, **filters: str) -> Iterator[ExecutionSnapshot]:
+        """As `executions`, but no further back than this one."""
+        listing = self.executions(limit=str(SHORT_PAGE_SIZE), **filters)
+        return takewhile(lambda listed: int(listed.id) >= int(execution_id), listing)
+
+    def crashed(self, back_to: str | None = None) -> list[ExecutionSnapshot]:
+        """The executions that n8n says have crashed: the newest page of them, or all back to this id."""
+
+        def listed(**filters: str) -> list[ExecutionSnapshot]:
+            rows = (
+                self.back_to(back_to, **filters) if back_to else islice(self.executions(**filters), PAGE_SIZE)
+            )
+            return [each for each in rows if each.status == "crashed"]
+
+        try:
+            return listed(status="crashed")
+        except _FilterRefused:
+            return listed()
+
+    def unheld(self) -> list[ExecutionSnapshot]:
+        """The newest executions that are running, and not by way of the process that answers.
+
+        One that is just starting can show here too, but only for a moment.
+        """
+        newest = islice(self.executions(limit=str(SHORT_PAGE_SIZE)), SHORT_PAGE_SIZE)
+        return [each for each in newest if each.status == "running"]
 
     def workflow(self, workflow_id: str) -> dict[str, Any] | None:
         """The workflow's definition. None for n8n's own 404."""
@@ -104,20 +158,28 @@ class N8n:
 
     def missing_scopes(self) -> list[str]:
         """Those that runcap needs and the key lacks."""
-        replies = {scope: self._call(*probe) for scope, probe in _SCOPE_PROBES.items()}
-        listing = replies["execution:list"]
-        if listing.status_code != 403:
-            body_of(listing, "execution:list")
-        return [scope for scope, reply in replies.items() if reply.status_code == 403]
+        answers = {scope: self._call(*probe) for scope, probe in _SCOPE_PROBES.items()}
+        if not replies.lacks_scope(answers["execution:list"]):
+            body_of(answers["execution:list"], "execution:list")
+        return [scope for scope, reply in answers.items() if replies.lacks_scope(reply)]
+
+    def age(self) -> Age:
+        """How old n8n is, by what its API can do. It does not give its version."""
+        try:
+            newest = islice(self.executions(status="new", limit="5"), 5)
+            return "supported" if all(each.status == "new" for each in newest) else "old"
+        except _FilterRefused:
+            probe = self._call(*_SCOPE_PROBES["execution:stop"])
+            return "too_old" if replies.lacks_route(probe) else "old"
 
     def call_webhook(self, path: str, body: bytes, token: str | None) -> str | None:
-        """Why it was refused, or None when it was accepted or may have been."""
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {token}"} if token else {}
-        )
-        url = f"{self._url}/webhook/{path.lstrip('/').removeprefix('webhook/')}"
+        """Call it, and say why it was refused. None when it was accepted, or may have been."""
+        headers = {"Content-Type": "application/json"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
         try:
-            reply = self._http.post(url, content=body, headers=headers, timeout=WEBHOOK_TIMEOUT / SECOND)
+            bare_path = path.lstrip("/").removeprefix("webhook/")
+            reply = self.connection.post_to_webhook(bare_path, body, headers, WEBHOOK_TIMEOUT)
         except (httpx.ConnectError, httpx.ConnectTimeout):
             return "n8n could not be reached."
         except httpx.HTTPError:
@@ -126,44 +188,33 @@ class N8n:
             return f"n8n answered the webhook {path} with {reply.status_code}: {clip(reply.text, 300)}"
         return None
 
+    def _execution(self, execution_id: str, **query: str) -> dict[str, Any] | None:
+        reply = self._call("GET", f"/executions/{execution_id}", **query)
+        return None if is_not_found(reply) else body_of(reply, "execution:read")
+
+    def _snapshot(self, row: Any) -> ExecutionSnapshot:
+        return replies.snapshot_of(row, self.connection.clock_offset)
+
     def _rows(self, path: str, scope: str, **filters: str) -> Iterator[Any]:
-        cursor: dict[str, str] = {}
+        query = {"limit": str(PAGE_SIZE), **filters}
         for _ in range(MAX_PAGES):
-            body = body_of(self._call("GET", path, limit=str(PAGE_SIZE), **filters, **cursor), scope)
+            reply = self._call("GET", path, **query)
+            if reply.status_code == 400 and "status" in query and "status" in reply.text:
+                raise _FilterRefused(TOO_OLD)
+            body = body_of(reply, scope)
             if not isinstance(body.get("data"), list):
                 raise N8nUnknown(f"n8n's reply is not a list. {NOT_THE_API}")
             yield from body["data"]
             if not body.get("nextCursor"):
                 return
-            cursor = {"cursor": body["nextCursor"]}
-        raise N8nUnknown(
-            f"n8n lists more than {MAX_PAGES * PAGE_SIZE:,} items, so the listing is incomplete."
-        )
+            query["cursor"] = body["nextCursor"]
+        raise N8nUnknown(f"n8n lists more than {MAX_PAGES} pages, so the listing is incomplete.")
 
     def _call(self, method: str, path: str, **query: str) -> httpx.Response:
-        key = self._api_key()
-        if not key:
-            raise N8nUnknown("runcap has no API key for n8n. Store one with `runcap setup`.")
-        began_at, timeout = self._now(), TIMEOUT if self._time_left is None else min(TIMEOUT, self._time_left)
+        if self._time_left is None:
+            return self.connection.call(method, path, query, self._timeout)
+        began_at = self.connection.now()
         try:
-            if timeout <= 0:
-                raise httpx.ReadTimeout("no time left")
-            reply = self._http.request(
-                method,
-                f"{self._url}/api/v1{path}",
-                params=query or None,
-                headers={"X-N8N-API-KEY": key},
-                timeout=timeout / SECOND,
-            )
-        except httpx.TimeoutException:
-            raise N8nUnknown("n8n did not answer in time. Check n8n's health and load.") from None
-        except httpx.HTTPError as error:
-            raise N8nUnknown(
-                f"n8n cannot be reached ({type(error).__name__}). Check that it is up, and open to runcap."
-            ) from None
+            return self.connection.call(method, path, query, min(self._timeout, self._time_left))
         finally:
-            if self._time_left is not None:
-                self._time_left -= self._now() - began_at
-        if reply.status_code in (401, 403):
-            self._on_refusal()
-        return reply
+            self._time_left -= self.connection.now() - began_at

@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 
 from runcap.domain.executions import LIVE_STATUSES, ExecutionSnapshot, Origin, parse_execution_id
-from runcap.errors import N8nUnknown
+from runcap.errors import N8nUnknown, N8nUnreachable
 
 _STATUSES = (*LIVE_STATUSES, "success", "error", "crashed", "canceled")
 NOT_THE_API = "It may be starting. If this lasts, check that the stack's N8nUrl is n8n's base URL."
@@ -17,17 +17,45 @@ def is_not_found(reply: httpx.Response) -> bool:
     return reply.status_code == 404 and (_json(reply) or {}).get("message") == "Not Found"
 
 
+def lacks_route(reply: httpx.Response) -> bool:
+    """n8n's API has no such route, as in a release from before the route was added."""
+    message = (_json(reply) or {}).get("message")
+    return (reply.status_code, message) == (404, "not found") or (reply.status_code == 405 and bool(message))
+
+
+def lacks_scope(reply: httpx.Response) -> bool:
+    """n8n's own 403."""
+    return reply.status_code == 403 and _is_from_n8n(reply)
+
+
+def has_nothing_to_stop(reply: httpx.Response) -> bool:
+    """n8n's answer to a stop, when the execution has ended or is not there."""
+    is_unknown = reply.status_code == 404 and "execution to stop" in reply.text
+    return reply.status_code == 409 or is_unknown or is_not_found(reply)
+
+
+def _is_from_n8n(reply: httpx.Response) -> bool:
+    """Its refusals are JSON with a message, and nothing else. A proxy's are pages, or other JSON."""
+    return (_json(reply) or {}).keys() == {"message"}
+
+
 def body_of(reply: httpx.Response, scope: str) -> dict[str, Any]:
     """The JSON of a reply that succeeded. `scope` is what the call needs, for the error."""
     status, body = reply.status_code, _json(reply)
     if status == 200 and body is not None:
         return body
+    is_turned_away = status in (401, 403, 407) or reply.is_redirect
+    if is_turned_away and not _is_from_n8n(reply):
+        raise N8nUnknown(
+            f"Something other than n8n answered {status}, such as a proxy in front of it. Let runcap through,"
+            " or give it the proxy's headers in N8N_HEADERS. Also check that n8n's URL has the right scheme."
+        )
     if status == 401:
         raise N8nUnknown("n8n refused the API key (401). Store a valid one with `runcap setup`.")
     if status == 403:
         raise N8nUnknown(f"n8n refused access (403). Its API key needs the scope {scope}, and the workflow.")
     if status >= 500 or status == 429:
-        raise N8nUnknown(f"n8n answered {status}. Check n8n's health and its log.")
+        raise N8nUnreachable(f"n8n answered {status}. Check n8n's health and its log.")
     raise N8nUnknown(f"n8n answered {status}, but not as its API does. {NOT_THE_API}")
 
 
@@ -39,7 +67,7 @@ def _json(reply: httpx.Response) -> dict[str, Any] | None:
     return body if isinstance(body, dict) else None
 
 
-def snapshot_of(row: Any) -> ExecutionSnapshot:
+def snapshot_of(row: Any, clock_offset: int) -> ExecutionSnapshot:
     """Read one execution's row."""
     try:
         status = row["status"]
@@ -54,6 +82,8 @@ def snapshot_of(row: Any) -> ExecutionSnapshot:
             wakes_at=_instant(row.get("waitTill")),
             retry_of=parse_execution_id(row.get("retryOf")),
             retried_as=parse_execution_id(row.get("retrySuccessId")),
+            version=row.get("workflowVersionId"),
+            clock_offset=clock_offset,
         )
     except (KeyError, TypeError, ValueError):
         raise N8nUnknown(f"n8n's reply is not an execution. {NOT_THE_API}") from None
@@ -68,14 +98,18 @@ def _instant(text: str | None) -> int | None:
 
 
 def origin_of(row: dict[str, Any]) -> Origin:
-    """`data` holds prompts and Authorization headers. Only these three ids leave this function."""
+    """`data` holds prompts and Authorization headers. Only these ids leave this function."""
     data = row.get("data")
     # The webhook's item waits on the stack until progress is saved, and is then its first node's output.
     ran = _dig(data, "resultData", "runData")
     outputs = [_dig(data, "executionData", "nodeExecutionStack", 0)]
     outputs += [_dig(runs, 0) for runs in ran.values()] if isinstance(ran, dict) else []
     labels = (_dig(o, "data", "main", 0, 0, "json", "body", "workflow_execution_id") for o in outputs)
+    # An error workflow's context names a parent too, and that is no family of its sub-workflows.
+    context = _dig(data, "parentExecution", "executionContext")
+    grandparent = _dig(context, "parentExecutionId") if _dig(context, "source") == "integrated" else None
     return Origin(
+        grandparent=parse_execution_id(grandparent),
         parent=parse_execution_id(_dig(data, "parentExecution", "executionId")),
         parent_workflow=_dig(data, "parentExecution", "workflowId"),
         launched_run=next((label[:64] for label in labels if isinstance(label, str)), None),

@@ -30,6 +30,7 @@ class WorkflowOutline(NamedTuple):
     model_nodes: list[ModelNode]
     logs_steps: bool  # it has Circus nodes, or calls the machine API
     waits: bool  # it has a Wait, form or approval node
+    saves: bool  # its executions, unless n8n's own setting says otherwise
     children: list[str]
     webhook: str | None
 
@@ -58,6 +59,7 @@ def outline_of(workflow: dict[str, Any]) -> WorkflowOutline:
             for _, kind, p in nodes
         ),
         waits=any(kind in _WAITS or p.get("operation") == "sendAndWait" for _, kind, p in nodes),
+        saves=(workflow.get("settings") or {}).get("saveDataSuccessExecution") != "none",
         children=[child for child in children if child],
         webhook=next((_literal(p.get("path")) for p in posts), None),
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from runcap.store.runs import born
+from runcap.store.layout import born
 from runcap.store.table import Table
 
 

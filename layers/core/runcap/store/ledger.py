@@ -12,7 +12,8 @@ from typing import Any
 from runcap.domain.run import Run
 from runcap.domain.steps import Hold, Owner, Step
 from runcap.errors import NotFound
-from runcap.store.runs import BUCKETS, expiry, parse_run, parts_of, run_key
+from runcap.store.layout import expiry, parts_of, run_key
+from runcap.store.runs import BUCKETS, parse_run
 from runcap.store.table import ABSENT, FORMAT, Item, ItemKey, Table, document
 
 # Like BUCKETS, part of the stored format.

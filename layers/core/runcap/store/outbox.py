@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runcap.domain.audit import AuditEvent
 from runcap.domain.units import DAY
-from runcap.store.runs import PENDING_ALERT, born
+from runcap.store.layout import PENDING_ALERT, born
 from runcap.store.table import ABSENT, ItemKey, Table, document
 
 # Longer than any budget's period, since the record is what keeps an alert from being raised twice.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from runcap.domain.spend import History, Spend, SpendKey, contribution
 from runcap.domain.steps import Step
-from runcap.store.runs import born, parts_of
+from runcap.store.layout import born, parts_of
 from runcap.store.table import ABSENT, FORMAT, MAX_SORT_KEY_BYTES, Item, ItemKey, Table, document
 
 # A transaction takes 100 writes: an entry per step, and at most two rows of spend.

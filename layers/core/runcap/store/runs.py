@@ -1,45 +1,30 @@
-"""A run's record, its audit trail, and the texts kept beside it.
+"""A run's record, and the texts kept beside it.
 
 The record has two halves. `doc` is the `Run`, replaced whole when `rev` is unchanged. The tally's
 attributes are added to in place by `ledger`, so steps never contend with each other or with a stop.
 """
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from runcap.domain.audit import AuditEvent
 from runcap.domain.run import LIVE_STATES, Run
 from runcap.domain.steps import Hold, Tally
-from runcap.domain.timing import LEASE
 from runcap.domain.units import DAY
-from runcap.errors import NotFound, Unavailable
-from runcap.store.table import ABSENT, MAX_ATTEMPTS, Item, ItemKey, Table, document
+from runcap.errors import NotFound, Throttled
+from runcap.store.layout import born, expiry, parts_of, run_key
+from runcap.store.table import ABSENT, FORMAT, Item, ItemKey, Table, document
+from runcap.store.trail import Trail, unfiled_entries
 
-PENDING_ALERT = "alert"
+MAX_CHANGE_ATTEMPTS = 60
+RACES_BEFORE_A_PAUSE = 3
+# The stream files events within seconds. Should it lag, writers file their own, to keep the record small.
+MAX_UNFILED = 50
+_ATTESTED = "ATTESTED"
 RENEWALS_AT_ONCE = 2000  # a run of 200,000 steps would outlast the function
 BUCKETS = 64
 _BUCKET_NAMES = [(bucket, f"n{bucket}", f"c{bucket}") for bucket in range(BUCKETS)]
-
-
-def run_key(run_id: str) -> ItemKey:
-    """The key of a run's record."""
-    return f"RUN#{run_id}", "RUN"
-
-
-def parts_of(run_id: str) -> str:
-    """Not the run's own partition, so that its steps do not use up that partition's throughput."""
-    return f"PARTS#{run_id}"
-
-
-def born(at: int, name: str) -> str:
-    """A key that sorts by time."""
-    return f"{at:013}.{name}"
-
-
-def expiry(run: Run, now: int) -> int:
-    """Of a run's other records. The extra days let a renewal be late, and take its time."""
-    return (now + run.terms.retention + LEASE + 2 * DAY) // 1000
 
 
 def parse_run(item: Item) -> Run:
@@ -54,7 +39,7 @@ def parse_run(item: Item) -> Run:
                 bucket_steps[bucket] = count
                 steps += count
                 cost += item[cost_name]
-    run.revision = item["rev"]
+    run.revision, run.unfiled = item["rev"], frozenset(item.get("unfiled") or ())
     run.tally = Tally(
         cost=cost,
         steps=steps,
@@ -87,8 +72,8 @@ def _listing(state: str, workflow: str | None) -> tuple[str, str]:
 class Runs:
     """Every run, by id and by state."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, trail: Trail) -> None:
+        self._table, self._trail = table, trail
 
     def get(self, run_id: str) -> Run | None:
         """The run as it stands."""
@@ -111,9 +96,8 @@ class Runs:
     def create(self, run: Run) -> Run:
         """The run as stored: this one, or the one that was there first."""
         item = {"doc": document(run), "rev": 1, "born": born(run.created_at, run.id), **_derived(run)}
+        item["unfiled"] = unfiled_entries(run, 1) or None
         applied, existing = self._table.put(run_key(run.id), item, ABSENT)
-        if applied or existing["doc"] == item["doc"]:
-            self._append(run, 1)
         return parse_run(item if applied else existing)
 
     def change(self, run: Run, change: Callable[[Run], object], *, version: int | None = None) -> Run:
@@ -121,37 +105,47 @@ class Runs:
 
         With `version`, nothing is written once any step, hold or execution has come since.
         """
-        for _ in range(MAX_ATTEMPTS):
+        for attempt in range(1, MAX_CHANGE_ATTEMPTS + 1):
             if version is not None and run.tally.version != version:
                 return run
             before = document(run)
             changed = Run.model_validate_json(before)
             changed.tally = run.tally
             change(changed)
-            after = document(changed)
-            if after == before:
-                self._append(changed, run.revision)
+            after, entries = document(changed), unfiled_entries(changed, run.revision + 1)
+            if after == before and not entries:
                 return run
-            applied, item = self._replace(run, changed, after, version)
+            applied, item = self._replace(run, changed, after, entries, version)
             if not item:
                 raise NotFound(f"Run {run.id} has expired.")
             # The SDK's retry can fail against its own first attempt.
-            if applied or (item["doc"] == after and item["rev"] == run.revision + 1):
-                self._append(changed, run.revision + 1)
-                return parse_run(item)
+            was_ours = item["doc"] == after and item["rev"] == run.revision + 1
             run = parse_run(item)
-        raise Unavailable(f"Run {run.id} is changing too fast. Try again.")
+            if applied or was_ours:
+                if len(run.unfiled) > MAX_UNFILED:
+                    self._trail.file(run, entries)
+                return run
+            if attempt % RACES_BEFORE_A_PAUSE == 0:
+                # Sub-workflows that start together all write here. Each pauses for a different time.
+                self._table.sleep(zlib.crc32(after.encode()) % (20 * attempt))
+                run = self.get(run.id) or run
+        raise Throttled(f"Run {run.id} is changing too fast. Try again.")
 
     def change_live(self, run: Run, change: Callable[[Run], object], *, version: int | None = None) -> Run:
         """As `change`, but a run that has ended or merged is left as it is."""
         return self.change(run, lambda newest: None if newest.closed else change(newest), version=version)
 
-    def _replace(self, old: Run, new: Run, doc: str, version: int | None) -> tuple[bool, Item]:
-        derived = _derived(new)
+    def _replace(
+        self, old: Run, new: Run, doc: str, entries: set[str], version: int | None
+    ) -> tuple[bool, Item]:
+        derived = {"fmt": FORMAT, **_derived(new)}
         kept = {name: value for name, value in derived.items() if value is not None}
         change = "SET doc = :doc" + "".join(f", {name} = :{name}" for name in kept) + " ADD rev :one"
         if {e.id for e in new.executions} - {e.id for e in old.executions}:
             change += ", version :one"
+        if entries:
+            change += ", unfiled :unfiled"
+            kept["unfiled"] = entries
         dropped = [name for name in derived if name not in kept]
         if dropped:
             change += " REMOVE " + ", ".join(dropped)
@@ -162,20 +156,6 @@ class Runs:
         return self._table.update(
             run_key(old.id), change, condition, doc=doc, one=1, rev=old.revision, **kept
         )
-
-    def _append(self, run: Run, revision: int) -> None:
-        for position, event in enumerate(run.events):
-            name = born(event.at, f"{revision:06}.{position:03}")
-            item = {"doc": document(event), "expires": expiry(run, event.at)}
-            if event.alert:
-                item |= {"phase": PENDING_ALERT, "born": f"{name}.{run.id}"}
-            self._table.put((parts_of(run.id), f"EVENT#{name}"), item, ABSENT)
-
-    def events(self, run_id: str, cursor: str, limit: int) -> tuple[list[AuditEvent], str | None]:
-        """A page of the audit trail, oldest first, and the cursor of the next."""
-        after = f"EVENT#{cursor}" if cursor else ""
-        items, last = self._table.page(parts_of(run_id), prefix="EVENT#", after=after, limit=limit)
-        return [AuditEvent.model_validate_json(i["doc"]) for i in items], last and last.removeprefix("EVENT#")
 
     def page(
         self, states: Iterable[str], workflow: str | None, cursor: str, limit: int
@@ -198,6 +178,18 @@ class Runs:
         for state in LIVE_STATES:
             index, partition = _listing(state, workflow)
             yield from (item["pk"].removeprefix("RUN#") for item in self._table.all(partition, index=index))
+
+    def remember_attested(self, run: Run, now: int) -> None:
+        """List the run among those to ask n8n about again."""
+        self._table.put((_ATTESTED, run.id), {"expires": (now + run.terms.retention) // 1000})
+
+    def forget_attested(self, run_id: str) -> None:
+        """Take the run off that list."""
+        self._table.delete((_ATTESTED, run_id))
+
+    def attested_ids(self) -> list[str]:
+        """The attested runs that n8n has not answered about since."""
+        return [item["sk"] for item in self._table.all(_ATTESTED)]
 
     def keep_text(self, run: Run, name: str, text: str, now: int) -> None:
         """Store a text that is too large for the run's record."""

@@ -21,6 +21,7 @@ class Sweep(BaseModel):
     failures: int = 0
     n8n_trouble: str | None = None
     n8n_trouble_since: int | None = None
+    n8n_key_expires_at: int | None = None
 
     def is_overdue(self, now: int) -> bool:
         """Whether the reconciler has fallen silent."""

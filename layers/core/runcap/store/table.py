@@ -7,13 +7,20 @@ from typing import Any, NamedTuple, TypeVar
 from botocore.exceptions import BotoCoreError, ClientError
 from pydantic import BaseModel
 
-from runcap.errors import Unavailable, Unstorable
+from runcap.errors import Throttled, Unavailable, Unstorable
 
-FORMAT = 1
+FORMAT = 2
 MAX_ATTEMPTS = 30  # of a write that keeps losing to other writers
 BATCH_SIZE = 100
 MAX_SORT_KEY_BYTES = 1024
 ABSENT = "attribute_not_exists(pk)"
+_ERRORS = {
+    "ValidationException": Unstorable,
+    "ProvisionedThroughputExceededException": Throttled,
+    "ThrottlingException": Throttled,
+    "RequestLimitExceeded": Throttled,
+    "TransactionConflictException": Throttled,
+}
 
 Item = dict[str, Any]
 ItemKey = tuple[str, str]
@@ -69,16 +76,15 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except (ClientError, BotoCoreError) as error:
-        if isinstance(error, ClientError) and error.response["Error"]["Code"] == "ValidationException":
-            raise Unstorable(f"DynamoDB refuses a record: {error}") from error
-        raise Unavailable(f"DynamoDB failed: {error}") from error
+        code = error.response["Error"]["Code"] if isinstance(error, ClientError) else ""
+        raise _ERRORS.get(code, Unavailable)(f"DynamoDB failed: {error}") from error
 
 
 class Table:
     """Reads are consistent, and failures are raised as `Unavailable`."""
 
     def __init__(self, dynamodb: Any, name: str, sleep: Callable[[int], None]) -> None:
-        self._dynamodb, self._name, self._sleep = dynamodb, name, sleep
+        self._dynamodb, self._name, self.sleep = dynamodb, name, sleep
 
     def get(self, key: ItemKey) -> Item:
         """The item, or an empty one."""
@@ -222,8 +228,8 @@ class Table:
 
     def _back_off(self, attempt: int) -> None:
         if attempt >= MAX_ATTEMPTS:
-            raise Unavailable("DynamoDB is too busy. Try again.")
-        self._sleep(10 * (attempt - 1))
+            raise Throttled("DynamoDB is too busy. Try again.")
+        self.sleep(10 * (attempt - 1))
 
     def _request(self, request: Item, condition: str, names: Mapping[str, str] | None, values: Item) -> Item:
         request["TableName"] = self._name

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 from runcap.domain.config import Config
 from runcap.domain.findings import Finding
+from runcap.domain.n8n_traits import OLDEST_SUPPORTED
 from runcap.domain.run import LIVE_STATES
 from runcap.domain.spend import local_day
 from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
 from runcap.services import Services
-from runcap.usecases import budgets, health, reports, run_queries, workflows
+from runcap.usecases import budgets, health, n8n_health, n8n_traits, reports, run_queries, workflows
 from runcap.usecases.workflows import WorkflowStatus
 
 PROBE_PATIENCE = 10 * SECOND  # the listing that follows must also fit in API Gateway's 30 s
-_NEED_WORKFLOWS = ("workflows", "protection", "children")
+_NEED_N8N = ("version", "workflows", "protection", "children")
 
 
 def diagnose(app: Services) -> list[Finding]:
@@ -24,7 +25,11 @@ def diagnose(app: Services) -> list[Finding]:
     facts = health.Facts(
         now=now,
         config=config,
-        sweep=app.status.last_sweep(),
+        # The key may have been replaced since the last sweep.
+        sweep=app.status.last_sweep().model_copy(
+            update={"n8n_key_expires_at": app.n8n.connection.key_expires_at()}
+        ),
+        n8n=app.cache.controls().n8n,
         newest_live_runs=run_queries.list_runs(app, states=LIVE_STATES, limit=10)[0],
         budgets=budgets.statuses(app, config),
         recent_spend=[(name, spend) for (name,), spend in recent.rows],
@@ -35,6 +40,9 @@ def diagnose(app: Services) -> list[Finding]:
 
 def _with_passes(facts: health.Facts) -> Iterator[Finding]:
     passes = {
+        "version": f"n8n's API can do all that runcap needs of {OLDEST_SUPPORTED} or later.",
+        "queue_mode": n8n_health.mode_text(facts.n8n, facts.now),
+        "key_expiry": "n8n's API key does not expire in the next two weeks.",
         "workflows": "Each configured workflow is in n8n.",
         "protection": "Each workflow that is seen to spend has a cost limit.",
         "children": "No parent overrides a child's limits.",
@@ -44,9 +52,9 @@ def _with_passes(facts: health.Facts) -> Iterator[Finding]:
     }
     found = health.findings(facts)
     for check, text in passes.items():
-        if facts.workflows is None and check in _NEED_WORKFLOWS:
+        if facts.workflows is None and check in _NEED_N8N:
             fix = "Fix n8n's failure above, and run this again."
-            yield Finding(check, "not_checked", "It needs n8n's list of workflows.", fix)
+            yield Finding(check, "not_checked", "It needs n8n to list its workflows.", fix)
         else:
             yield from [each for each in found if each.check == check] or [Finding(check, "ok", text)]
 
@@ -54,7 +62,11 @@ def _with_passes(facts: health.Facts) -> Iterator[Finding]:
 def _ask_n8n(app: Services) -> tuple[list[Finding], dict[str, WorkflowStatus] | None]:
     url, listed = app.env.n8n_url, None
     try:
-        missing = app.n8n.within(PROBE_PATIENCE).missing_scopes()
+        n8n = app.n8n.within(PROBE_PATIENCE)
+        missing = n8n.missing_scopes()
+        if "execution:list" not in missing:
+            n8n_traits.record_age(app, n8n.age())
+            n8n_traits.look_for_queue_mode(app)
         if "workflow:list" not in missing:
             listed = {each.outline.id: each for each in workflows.statuses(app)}
     except N8nUnknown as error:

@@ -10,6 +10,8 @@ from runcap.usecases.timers import tell_reconciler
 
 def block_on(app: Services, run: Run) -> SpendingBlock | None:
     """The pause or spent budget that covers the run."""
+    if run.collects_until:
+        return None  # its calls are refused one by one, so that a resume takes effect at once
     return app.cache.controls().block(run.workflow, run.terms.client, app.now(), observe=run.terms.observe)
 
 
@@ -22,7 +24,7 @@ def is_due(app: Services, run: Run, *, spending: bool) -> bool:
     block = block_on(app, run) if spending else None
     if block is None:
         return False
-    was_alerted = block.observe and run.would_stop is not None
+    was_alerted = block.observe and (run.would_stop is not None or run.provisional)
     return not was_alerted
 
 

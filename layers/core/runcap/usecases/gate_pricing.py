@@ -14,7 +14,7 @@ from runcap.providers.routes import Call
 from runcap.providers.upstream import ProviderReply
 
 
-def estimate(config: Config, run: Run, step: Step, call: Call) -> None:
+def estimate(config: Config, run: Run, step: Step, call: Call, *, has_allowance: bool) -> None:
     """Give the step the cost to hold, and to charge should the call's outcome be lost."""
     route = f"{step.provider}/{call.route}"
     if call.kind == "metered":
@@ -28,7 +28,7 @@ def estimate(config: Config, run: Run, step: Step, call: Call) -> None:
             step.slug = pattern
             step.take(price_service(rate.model_copy(update={"price": None}), Decimal(0)))
             return
-    if _cost_is_capped(config, run):
+    if has_allowance or _cost_is_capped(config, run):
         raise Refused(
             f"runcap cannot price {route}, so run {run.id} may not call it under a cost limit or budget."
             f' To allow it, set prices.services."{route}".per_call.'

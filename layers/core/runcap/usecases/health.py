@@ -9,11 +9,12 @@ from runcap.domain import lifecycle, money
 from runcap.domain.config import Config
 from runcap.domain.findings import Finding
 from runcap.domain.limits import LIMIT_SETTINGS
+from runcap.domain.n8n_traits import N8nTraits
 from runcap.domain.run import Run
 from runcap.domain.spend import BudgetStatus, Spend
 from runcap.domain.units import SECOND, duration_text
 from runcap.store.status import Sweep
-from runcap.usecases import known_names, reports
+from runcap.usecases import known_names, n8n_health, reports
 from runcap.usecases.workflows import WorkflowStatus
 
 RECENT_SPEND = timedelta(days=30)
@@ -27,6 +28,7 @@ class Facts(NamedTuple):
     now: int
     config: Config
     sweep: Sweep
+    n8n: N8nTraits
     newest_live_runs: Sequence[Run]
     budgets: Sequence[BudgetStatus]
     recent_spend: Sequence[tuple[str, Spend]]  # by model or service, over RECENT_SPEND
@@ -36,7 +38,11 @@ class Facts(NamedTuple):
 def findings(facts: Facts) -> list[Finding]:
     """Everything that is wrong. A check with no finding has passed."""
     found = [*_reconciler(facts), *_live_runs(facts), *_budgets(facts), *_prices(facts)]
+    found += n8n_health.age(facts.n8n)
+    found += n8n_health.lost_stops(facts.n8n, facts.now)
+    found += n8n_health.key_expiry(facts.sweep.n8n_key_expires_at, facts.now)
     if facts.workflows is not None:
+        found += n8n_health.unsaved_callers(facts.workflows)
         found += _missing_workflows(facts.config, facts.workflows)
         found += _unprotected(facts.workflows)
         found += _overridden_limits(facts.config, facts.workflows)

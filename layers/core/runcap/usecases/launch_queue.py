@@ -50,13 +50,13 @@ def advance(app: Services, workflow: str) -> None:
 
 
 def _take_slot(app: Services, queued: QueueEntry, concurrency: int, holders: list[str]) -> bool:
-    still_holding = {holder.id for holder in app.runs.get_many(holders) if not holder.outcome}
+    still_holding = {holder.id for holder in app.runs.get_many(holders) if holder.holds_slot(app.now())}
     return app.launch_queue.take_slot(queued.workflow, queued.run, concurrency, set(holders) - still_holding)
 
 
 def pass_on_slot(app: Services, run: Run) -> None:
-    """Send the next run, if this launched one has ended and made room for it."""
-    if run.outcome and run.launch and run.launch.limited:
+    """Send the next run, if this launched one has made room for it."""
+    if run.launch and run.launch.limited and not run.holds_slot(app.now()):
         advance(app, run.workflow or "")
 
 

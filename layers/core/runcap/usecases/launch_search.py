@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 from runcap.domain import lifecycle
 from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.run import Run
-from runcap.domain.timing import LAUNCH_PATIENCE
+from runcap.domain.timing import DOUBT_BOUND, LAUNCH_PATIENCE
 from runcap.domain.units import MINUTE
 from runcap.services import Services
 from runcap.usecases import run_assignment
@@ -25,19 +25,23 @@ def find_execution(app: Services, run: Run) -> Run:
             return app.runs.get(run.id) or run
     refusal = None if run.tally.active_at else launch.refusal
     last_sign_of_life = max(launch.sent_at, run.tally.active_at)
-    if refusal is None and asked_at < last_sign_of_life + LAUNCH_PATIENCE:
+    # In queue mode, no listing shows a job of n8n's main process until a worker takes it.
+    patience = DOUBT_BOUND if app.cache.controls().n8n.in_queue_mode(asked_at) else LAUNCH_PATIENCE
+    if refusal is None and asked_at < last_sign_of_life + patience:
         return run
     n8n.workflow(run.workflow)  # a key that cannot see the workflow gets empty listings, and 403 here
-    give_up = partial(lifecycle.give_up_launch, now=app.now(), refusal=refusal)
+    give_up = partial(lifecycle.give_up_launch, now=app.now(), refusal=refusal, waited=patience)
     return app.runs.change(run, give_up, version=run.tally.version)
 
 
 def _candidates(app: Services, run: Run, workflow: str, since: int) -> Iterator[ExecutionSnapshot]:
     """The workflow's recent webhook executions that no other run has."""
 
+    def is_recent(listed: ExecutionSnapshot) -> bool:
+        return listed.started_at is None or listed.started_at + listed.clock_offset >= since
+
     def not_running() -> Iterator[ExecutionSnapshot]:
-        listing = app.n8n.executions(workflowId=workflow)
-        return takewhile(lambda listed: (listed.started_at or since) >= since, listing)
+        return takewhile(is_recent, app.n8n.executions(workflowId=workflow))
 
     # The plain listing has every status but `running`, so an execution that moves on is in one of the three.
     running = app.n8n.executions(workflowId=workflow, status="running")

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
+from runcap.domain import lifecycle
 from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot
 from runcap.domain.run import Run
 from runcap.errors import N8nUnknown
+from runcap.n8n.client import PAGE_SIZE
 from runcap.services import Services
 from runcap.usecases import run_assignment
 
@@ -19,8 +21,10 @@ class LiveExecutions:
         self.began_at = app.now()
         self.trouble: str | None = None
         self.by_id: dict[str, ExecutionSnapshot] = {}
+        self._crashed: list[ExecutionSnapshot] = []
         try:
-            self.by_id = app.n8n.live()
+            # In this order, so that one that is marked as crashed meanwhile is in either.
+            self.by_id, self._crashed = app.n8n.live(), app.n8n.crashed()
         except N8nUnknown as error:
             self.trouble = str(error)
         self._relatives = [listed for listed in self.by_id.values() if listed.has_relative]
@@ -41,6 +45,18 @@ class LiveExecutions:
         candidates = [each for each in late_enough if each.id not in recorded]
         self._trace([each for each in candidates if each.id not in self._run_ids])
         return [*recorded.values(), *(each for each in candidates if self._run_ids[each.id] == run.id)]
+
+    def unrecorded_crashes(self, run: Run) -> list[ExecutionSnapshot]:
+        """Its sub-workflows that n8n says have crashed, and that its record lacks. They may be live."""
+        if not lifecycle.has_room_for_children(run):
+            return []
+        root, crashed = run.executions[0].id, self._crashed
+        if len(crashed) >= PAGE_SIZE and int(crashed[-1].id) > int(root):
+            crashed = self._app.n8n.crashed(back_to=root)
+        later = (each for each in crashed if int(each.id) > int(root))
+        candidates = [each for each in later if each.is_sub_workflow and run.execution(each.id) is None]
+        self._trace([each for each in candidates if each.id not in self._run_ids])
+        return [each for each in candidates if self._run_ids[each.id] == run.id]
 
     def _trace(self, untraced: list[ExecutionSnapshot]) -> None:
         links = self.links_of(untraced)
@@ -76,9 +92,6 @@ class LiveExecutions:
         """Assign a listed execution to its run. Other people's workflows are left alone."""
         if not self.may_be_watched(listed, links):
             return None
-        n8n = self._app.n8n
-        # Against what a run has recorded, a listing is too old, and it lacks `createdAt`.
-        snapshot = n8n.find(listed.id) if listed.id in links else listed
-        if snapshot is None:
-            return None
-        return run_assignment.assign(self._app, n8n, snapshot, only_if_watched=True)
+        return run_assignment.assign_listed(
+            self._app, listed, is_linked=listed.id in links, only_if_watched=True
+        )

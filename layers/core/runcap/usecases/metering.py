@@ -14,6 +14,7 @@ from runcap.domain.steps import Charge, Step
 from runcap.errors import TooLarge, Unavailable
 from runcap.pricing.logs import price_log
 from runcap.services import Services
+from runcap.telemetry import logger
 from runcap.usecases import enforcement, run_lookup
 
 MAX_KEPT_BYTES = 300_000  # of a result, or of a step's two payloads; an item holds 400 KB
@@ -31,7 +32,11 @@ def record(app: Services, log: Log, label: str) -> Run:
             f"A run takes {limits.MAX_STEPS:,} steps at most, and this one has been asked to stop."
         )
     run = charge(app, run, step, label)
-    run = enforcement.enforce(app, run, step.execution, spending=step.spends)
+    try:
+        run = enforcement.enforce(app, run, step.execution, spending=step.spends)
+    except Unavailable:
+        # The step is counted, and the tally shows any breach. The stream has the stop recorded.
+        logger().exception("A breach could not be recorded", run=run.id)
     app.cache.remember_run(link, run)
     has_payloads = log.request_payload is not None or log.response_payload is not None
     if run.terms.keep_payloads and has_payloads:

@@ -11,14 +11,12 @@ from runcap.services import Services
 from runcap.usecases import launch_queue, metering, run_lookup, run_queries
 from runcap.usecases.timers import set_timer, tell_reconciler
 
-MAX_TERMINATED = 500  # in one request, which API Gateway gives 30 s
-
 
 def terminate(app: Services, run: Run, actor: str, reason: str | None, *, force: bool = False) -> Run:
     """Ask for the run to stop. With `force`, it gets no time to stop by itself."""
     text = reason or "An operator terminated it."
-    run = app.runs.change_live(
-        run, lambda live: lifecycle.operator_terminates(live, app.now(), actor, text, force=force)
+    run = app.runs.change(
+        run, partial(lifecycle.operator_terminates, now=app.now(), actor=actor, text=text, force=force)
     )
     if run.merged_into:
         return terminate(app, run_queries.get_run(app, run.id), actor, reason, force=force)
@@ -28,43 +26,32 @@ def terminate(app: Services, run: Run, actor: str, reason: str | None, *, force:
     return run
 
 
-def terminate_all(
-    app: Services, workflow: str, actor: str, reason: str | None, *, force: bool, include_waiting: bool
-) -> tuple[list[Run], int, int]:
-    """The runs terminated, how many were left out as waiting, and how many remain for another request."""
-    runs = [run for run in app.runs.get_many(app.runs.live_ids(workflow)) if not run.closed]
-    waiting: set[str] = set()
-    if not include_waiting:
-        waiting = {listed.id for listed in app.n8n.executions(status="waiting", workflowId=workflow)}
-    chosen = [run for run in runs if not (run.newest and run.newest.id in waiting)]
-    todo = [run for run in chosen if not _was_terminated(run, force=force)]
-    # Queued runs first, or they would start in the slots that the others leave.
-    todo.sort(key=lambda run: not run.unsent)
-    jobs = [partial(terminate, app, run, actor, reason, force=force) for run in todo[:MAX_TERMINATED]]
-    return app.in_parallel(jobs), len(runs) - len(chosen), len(todo) - len(jobs)
-
-
-def _was_terminated(run: Run, *, force: bool) -> bool:
-    if run.stop is None or not run.stop.binding:
-        return False
-    return run.stop.rounds > 0 or not force
+def stop_anyway(app: Services, run: Run, actor: str) -> Run:
+    """Send the stop that runcap is withholding. The run can then end only as `ended_unknown`."""
+    run = app.runs.change_live(run, partial(lifecycle.operator_stops_anyway, now=app.now(), actor=actor))
+    if not (run.stop and run.stop.sent_anyway):
+        raise Conflict("runcap is withholding no stop of this run. Terminate it in the usual way.")
+    tell_reconciler(app, run)
+    return run
 
 
 def attest(app: Services, run: Run, actor: str, note: str | None) -> Run:
     """Close a run on an operator's word that n8n is not running it."""
-    if run.outcome:
-        return run
+    close = partial(lifecycle.attest, now=app.now(), actor=actor, note=note)
+    if run.outcome:  # it only goes in the trail
+        return app.runs.change(run, lambda newest: close(newest) if newest.outcome else None)
     if run.unsent:
         raise Conflict("This run has not been sent to n8n. Terminate it instead.")
     run = metering.charge_lost_calls(app, run)
     if run.tally.holds:
         raise Conflict("A model call of this run is in flight at the gate, so it is still running.")
-    if run.trouble is None or run.absorbing:
+    if not run.can_be_attested:
         raise Conflict("n8n is answering about this run, so it ends on n8n's word. Terminate it instead.")
     _refuse_if_live_in_n8n(app, run)
     run = metering.recount(app, run, app.ledger.steps(run.id))
-    close = partial(lifecycle.attest, now=app.now(), actor=actor, note=note)
-    run = app.runs.change_live(run, close, version=run.tally.version)
+    if run.trouble:
+        app.runs.remember_attested(run, app.now())
+    run = app.runs.change(run, close, version=run.tally.version)
     if run.outcome is None:
         raise Conflict("This run has just been active, so it is still running.")
     launch_queue.pass_on_slot(app, run)

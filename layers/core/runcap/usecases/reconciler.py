@@ -5,22 +5,19 @@ This is the only place where a run that was sent to n8n ends on n8n's word.
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from runcap.domain import lifecycle, timing
 from runcap.domain.executions import MAX_LIVE_EXECUTIONS, Execution, ExecutionSnapshot
 from runcap.domain.run import Run
 from runcap.domain.units import MINUTE
-from runcap.errors import N8nUnknown
 from runcap.services import Services
 from runcap.store.links import link_key
-from runcap.usecases import launch_queue, launch_search, metering, run_assignment, run_merge
+from runcap.usecases import forced_stop, launch_queue, launch_search, metering, run_assignment, run_merge
 from runcap.usecases.live_executions import LiveExecutions
+from runcap.usecases.n8n_questions import Questions
 from runcap.usecases.timers import set_timer
 
-T = TypeVar("T")
 MAX_PASSES = 4
-CALLS_AT_ONCE = 4  # to n8n, for one run. A runaway has it busy already
 # An execution that n8n will not describe is stopped unread only if it has called this lately.
 # Otherwise its id may have passed to another, in a new database.
 RECENTLY = MINUTE
@@ -39,9 +36,14 @@ def reconcile(app: Services, run_id: str, listing: LiveExecutions | None = None)
         run = this_pass.converge()
         if run.closed or not this_pass.is_outdated:
             break
+    timer = None if this_pass.needs_listing else timing.next_timer(run, app.now())
+    if (
+        timer and run.trouble
+    ):  # any function may take the timer, and only this one has heard n8n's Retry-After
+        timer = timer._replace(at=max(timer.at, app.n8n.connection.busy_until))
+    set_timer(app, run, timer)
     launch_queue.pass_on_slot(app, run)
-    if not this_pass.needs_listing:
-        set_timer(app, run, timing.next_timer(run, app.now()))
+    app.trail.file_alerts(run)
     return this_pass.needs_listing
 
 
@@ -52,43 +54,44 @@ class _Pass:
         self.app, self.run, self._shared_listing = app, run, listing
         self.is_outdated = False  # the run changed meanwhile, so another pass is due
         self.needs_listing = False
-        self._trouble: str | None = None
+        self._questions = Questions(app)
+        self._answers: dict[str, ExecutionSnapshot] = {}
+        self._a_stop_was_answered = False
 
     def converge(self) -> Run:
-        app = self.app
+        app, questions = self.app, self._questions
         self.run = run_merge.absorb(app, metering.charge_lost_calls(app, self.run))
+        if self.run.collects_until:
+            self._change(lifecycle.end_collecting, self.run.tally.version)
+            return self.run
         if self.run.provisional:
-            self._asking(self._identify)
+            questions.ask(self._identify)
         elif not self.run.executions:
-            self.run = self._asking(lambda: launch_search.find_execution(app, self.run)) or self.run
+            self.run = questions.ask(lambda: launch_search.find_execution(app, self.run)) or self.run
         if self.run.closed:
             return self.run
         version, asked_at = self.run.tally.version, app.now()
-        # The top level first: it starts the children, and its stop must not wait on reading them.
-        stopped = self._stop(self._read(asked_at, children=False))
-        stopped += self._stop(self._read(asked_at, children=True))
-        if self.run.is_forced(app.now()) and self.run.executions:
-            self._stop_the_rest(stopped)
+        self._read_and_stop(asked_at)
+        self._check_nodes()
         if timing.needs_renewal(self.run, app.now()):
             self._renew()
-        has_every_answer = not self._trouble and not self.is_outdated
+        self._change(partial(lifecycle.judge_endings, traits=app.cache.controls().n8n))
+        has_every_answer = not questions.trouble and not self.is_outdated
         if has_every_answer and self.run.is_quiet(asked_at):
-            self._asking(lambda: self._end(version, asked_at))
-        self._change(partial(lifecycle.record_trouble, trouble=self._trouble))
+            questions.ask(lambda: self._end(version, asked_at))
+        self._change(partial(lifecycle.record_trouble, trouble=questions.trouble))
         self._change(lifecycle.check_confirmation)
         return self.run
 
-    def _asking(self, ask: Callable[[], T]) -> T | None:
-        """n8n's answer, or None, with the first failure kept as the run's trouble."""
-        try:
-            return ask()
-        except N8nUnknown as error:
-            self._trouble = self._trouble or str(error)
-            return None
-
-    def _ask_each(self, asks: list[Callable[[], T]]) -> list[T | None]:
-        jobs = [partial(self._asking, ask) for ask in asks]
-        return self.app.in_parallel(jobs, CALLS_AT_ONCE) if len(jobs) > 1 else [job() for job in jobs]
+    def _read_and_stop(self, asked_at: int) -> None:
+        # The top level first: it starts the children, and its stop must not wait on reading them.
+        seen_to = self._stop(self._read(asked_at, children=False))
+        seen_to += self._stop(self._read(asked_at, children=True))
+        if not self.run.is_forced(self.app.now()) or not self.run.executions:
+            return
+        if self._questions.trouble and not self._a_stop_was_answered and not self.run.all_over:
+            self._change(partial(lifecycle.stop_unanswered, unreachable=self._questions.is_unreachable))
+        self._stop_the_rest(seen_to)
 
     def _change(self, change: Callable[[Run, int], object], version: int | None = None) -> None:
         now = self.app.now()
@@ -101,10 +104,12 @@ class _Pass:
         return self._shared_listing or LiveExecutions(self.app)
 
     def _identify(self) -> None:
-        app, execution = self.app, self.run.executions[0]
-        snapshot = app.n8n.read(execution.id, None)
-        if not execution.is_same(snapshot):
-            raise N8nUnknown("n8n's database seems to have been reset. Check in n8n, then attest.")
+        app, execution, named = self.app, self.run.executions[0], self.run.named_workflow
+        snapshot = app.n8n.read(execution.id, named) if named else app.n8n.find(execution.id)
+        if snapshot is None or not execution.is_same(snapshot):
+            gone = ExecutionSnapshot(execution.id, "gone")
+            self._change(partial(lifecycle.record_answer, snapshot=gone))
+            return
         run_assignment.assign(app, app.n8n, snapshot)
         self._reload()
         self.run = metering.recount(app, self.run, app.ledger.steps(self.run.id))
@@ -141,14 +146,17 @@ class _Pass:
         # The newest is read even once ended, since it names the retry that succeeded it.
         newest = self.run.newest
         asked = [each for each in group if not each.final or each is newest]
-        answers = self._ask_each([partial(self.app.n8n.read, each.id, each.workflow) for each in asked])
+        answers = self._questions.ask_each(
+            [partial(self.app.n8n.read, each.id, self.run.workflow_of(each)) for each in asked]
+        )
+        self._answers |= {answer.id: answer for answer in answers if answer}
         return [(each, answer) for each, answer in zip(asked, answers, strict=True) if answer]
 
     def _adopt_retries(self, answers: list[tuple[Execution, ExecutionSnapshot]]) -> None:
         for asked, answer in answers:
             retry = answer.retried_as
             if retry and asked.is_same(answer) and self.run.execution(retry) is None:
-                self._asking(partial(self._adopt, retry))
+                self._questions.ask(partial(self._adopt, retry))
 
     def _adopt(self, execution_id: str) -> None:
         snapshot = self.app.n8n.find(execution_id)
@@ -157,21 +165,33 @@ class _Pass:
             self.is_outdated = True
 
     def _stop(self, live: list[ExecutionSnapshot]) -> list[ExecutionSnapshot]:
-        """Ask n8n to stop them, once force has begun. Returns those that it was asked about."""
+        """Stop them, once force has begun. Returns those that have been seen to."""
         if not live or not self.run.is_forced(self.app.now()):
             return []
-        answers = self._ask_each([partial(self.app.n8n.stop, each.id) for each in live])
-        accepted = [each.id for each, answer in zip(live, answers, strict=True) if answer]
-        self._change(partial(lifecycle.stop_called, asked=live, accepted=accepted))
+        self.run, was_answered = forced_stop.stop_executions(self.app, self.run, live, self._questions)
+        self._a_stop_was_answered |= was_answered
         return live
 
-    def _stop_the_rest(self, stopped: list[ExecutionSnapshot]) -> None:
+    def _stop_the_rest(self, seen_to: list[ExecutionSnapshot]) -> None:
         """Children outlive a stopped parent, and one that never called us shows only in a listing."""
         listing = self._listing()
-        family = self._asking(lambda: listing.family(self.run)) or []
+        family = self._questions.ask(lambda: listing.family(self.run)) or []
         self._reload()
-        done = {each.id for each in stopped} | {each.id for each in self.run.executions if each.over}
+        done = {each.id for each in seen_to} | {each.id for each in self.run.executions if each.over}
         self._stop([listed for listed in family if listed.id not in done])
+
+    def _check_nodes(self) -> None:
+        """Learn what each canceled execution may still be doing."""
+        app = self.app
+        for execution in (each for each in self.run.executions if each.needs_node_check):
+            snapshot = self._answers.get(execution.id)
+            if snapshot is None or not execution.is_same(snapshot):
+                snapshot = ExecutionSnapshot(execution.id, execution.status, self.run.workflow_of(execution))
+            fetch = partial(app.n8n.lingering_nodes, snapshot, app.env.gate_url)
+            nodes = self._questions.ask(partial(app.cache.lingering_nodes, snapshot, fetch))
+            if nodes is None:
+                return
+            self._change(partial(lifecycle.record_lingering_nodes, execution_id=execution.id, nodes=nodes))
 
     def _renew(self) -> None:
         app, run = self.app, self.run
@@ -187,17 +207,23 @@ class _Pass:
         if self._shared_listing and self._shared_listing.began_at < max(signs_of_life):
             self.needs_listing = True
             return
-        family = self._listing().family(seen)
+        listing = self._listing()
+        family = listing.family(seen) or listing.unrecorded_crashes(seen)
         for listed in family[:MAX_LIVE_EXECUTIONS]:
             self._adopt(listed.id)
         if family:
+            self._change(lambda run, _: lifecycle.restart_doubt(run))
             return
         self.run = metering.recount(app, seen, app.ledger.steps(seen.id))
 
         def end(run: Run, now: int) -> None:
-            if run.executions == seen.executions and run.is_quiet(asked_at):
-                lifecycle.check_limits(run, now, told_to_stop=False, executing=False)
+            if run.executions != seen.executions or not run.is_quiet(asked_at):
+                return
+            lifecycle.check_limits(run, now, told_to_stop=False, executing=False)
+            if run.doubts:
+                lifecycle.count_doubt(run, now)
+            else:
                 lifecycle.end_on_n8ns_word(run, now)
 
         self._change(end, version)
-        self.is_outdated = not self.run.outcome
+        self.is_outdated = not self.run.outcome and not self.run.doubts

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
-from runcap.domain import money, timing
+from runcap.domain import money
 from runcap.domain.audit import RUNCAP, AuditEvent
 from runcap.domain.run import Run
 from runcap.domain.spend import History, local_day
@@ -14,10 +14,10 @@ from runcap.errors import Unstorable
 from runcap.services import Services
 from runcap.store.rollups import Posting
 from runcap.telemetry import logger
-from runcap.usecases import budgets, metering
-from runcap.usecases.timers import tell_reconciler
+from runcap.usecases import budgets, follow_up
 
 MAX_GATE_MODELS = 50
+MAX_ROOTS = 50
 _PRICE_ALERTS = {
     "estimated": "A call to {} was charged at an estimate. Its outcome was lost, or it needs a price.",
     "unpriced": "A call to {} could not be priced, and counts as $0. Give it a price, or send its size.",
@@ -42,10 +42,12 @@ def roll_up(app: Services, steps: list[StoredStep], ended: list[Run]) -> None:
         _post(app, postings)
         if config.budgets and any(posting.step.cost for posting in postings):
             budgets.refresh(app)
+        by_run = defaultdict(list)
         for posting in postings:
             _alert_on_price(app, posting)
-            _note_gate_model(app, posting.step)
-        _count_missed_steps(app, steps)
+            _note_gate_use(app, posting.step)
+            by_run[posting.run].append(posting.step)
+        follow_up.count_steps(app, by_run)
     for run in ended:
         _add_to_history(app, run)
 
@@ -73,17 +75,6 @@ def _report_left_out(app: Services, posting: Posting) -> None:
     app.outbox.add(f"not_rolled_up.{posting.run}.{step.id}", event)
 
 
-def _count_missed_steps(app: Services, written: list[StoredStep]) -> None:
-    """A crash between a step's two writes is made good here, within seconds."""
-    by_run = defaultdict(list)
-    for run_id, step, _ in written:
-        by_run[run_id].append(step)
-    for run in app.runs.get_many(by_run, unreadable=lambda run_id: None):  # the sweep reports those
-        recounted = metering.recount(app, run, by_run[run.id])
-        if recounted is not run and recounted.stop is None and timing.is_urgent(recounted, app.now()):
-            tell_reconciler(app, recounted)
-
-
 def _alert_on_price(app: Services, posting: Posting) -> None:
     step = posting.step
     if step.basis in _PRICE_ALERTS and not step.moved:
@@ -93,19 +84,23 @@ def _alert_on_price(app: Services, posting: Posting) -> None:
         app.cache.write_once(name, lambda: app.outbox.add(name, event))
 
 
-def _note_gate_model(app: Services, step: Step) -> None:
-    name = f"{step.provider}/{step.model or ''}"
+def _note_gate_use(app: Services, step: Step) -> None:
+    name, root = f"{step.provider}/{step.model or ''}", step.owner.workflow if step.owner else None
 
     def note(history: History) -> None:
         if name not in history.gate_models:
             history.gate_models = [*history.gate_models, name][-MAX_GATE_MODELS:]
+        if root and root not in history.roots:
+            history.roots = [*history.roots, root][-MAX_ROOTS:]
 
     if step.caller:
-        app.cache.write_once((step.caller, name), partial(app.rollups.change_history, step.caller, note))
+        app.cache.write_once(
+            (step.caller, name, root), partial(app.rollups.change_history, step.caller, note)
+        )
 
 
 def _add_to_history(app: Services, run: Run) -> None:
-    if run.workflow and run.ended_at and run.started_at:
+    if run.workflow and run.ended_at and run.started_at and not run.collects_until:
         cost = None if run.cost_basis == "not_metered" else run.tally.cost
         elapsed = run.elapsed(run.ended_at)
         app.rollups.change_history(run.workflow, lambda history: history.add(run.id, cost, elapsed))

@@ -15,7 +15,7 @@ from runcap.domain.terms import Terms
 from runcap.domain.timing import Timer
 from runcap.errors import N8nUnknown, Unavailable
 from runcap.services import Services
-from runcap.store.runs import expiry
+from runcap.store.layout import expiry
 from runcap.usecases.timers import set_timer, tell_reconciler
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class _Member(NamedTuple):
 
     snapshot: ExecutionSnapshot
     link: ExecutionLink | None
+    is_untraceable: bool = False  # n8n did not save it, and nothing shows whether it had a parent
 
     @property
     def own_link(self) -> ExecutionLink | None:
@@ -82,6 +83,15 @@ def assign(
     raise Unavailable(f"The run of execution {snapshot.id} keeps changing. Try again.")
 
 
+def assign_listed(
+    app: Services, listed: ExecutionSnapshot, *, is_linked: bool, only_if_watched: bool
+) -> Run | None:
+    """As `assign`, for a row of a listing."""
+    # Against what a run has recorded, a listing is too old, and it lacks `createdAt`.
+    snapshot = app.n8n.find(listed.id) if is_linked else listed
+    return assign(app, app.n8n, snapshot, only_if_watched=only_if_watched) if snapshot else None
+
+
 def origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin:
     """The execution's parent, and the launch that it answers. Empty if n8n no longer has it."""
     return app.cache.origin(snapshot, fetch=lambda: n8n.origin(snapshot.id) or Origin())
@@ -90,16 +100,21 @@ def origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin:
 def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list[_Member], Run | None]:
     """Walk up to the first execution that has a run, or to the root. The lineage is from the top down."""
     lineage: list[_Member] = []
+    above: list[Ancestor] = []
+    is_untraceable = False
     for _ in range(MAX_DEPTH):
         member, run = _stored_for(app, snapshot)
-        lineage.insert(0, member)
+        lineage.insert(0, member._replace(is_untraceable=is_untraceable))
         if run and not run.provisional:
             return lineage, run
-        above = _next_above(app, n8n, snapshot)
-        if above is None:
+        if snapshot.status != "unknown":
+            above = _known_ancestors(app, n8n, snapshot) or above
+        if not above:
             return lineage, None
-        # A parent that n8n did not save can end before its child. The reconciler learns what became of it.
-        snapshot = n8n.find(above.id) or ExecutionSnapshot(above.id, "unknown", above.workflow or "unsaved")
+        nearest = above.pop(0)
+        found = n8n.find(nearest.id)
+        is_untraceable = found is None and nearest.workflow is None
+        snapshot = found or _stand_in_for(app, nearest, below=snapshot)
     raise N8nUnknown(f"Execution {snapshot.id} is nested over {MAX_DEPTH} deep. Stop it in n8n.")
 
 
@@ -116,13 +131,22 @@ def _stored_for(app: Services, snapshot: ExecutionSnapshot) -> tuple[_Member, Ru
     return member, app.runs.get(run.merged_into) if run.merged_into else run
 
 
-def _next_above(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Ancestor | None:
+def _known_ancestors(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> list[Ancestor]:
+    """Those that the execution names, nearest first."""
     if snapshot.retry_of:
-        return Ancestor(snapshot.retry_of, snapshot.workflow)
-    if not snapshot.is_sub_workflow:
-        return None
-    origin = origin_of(app, n8n, snapshot)
-    return Ancestor(origin.parent, origin.parent_workflow) if origin.parent else None
+        return [Ancestor(snapshot.retry_of, snapshot.workflow)]
+    origin = origin_of(app, n8n, snapshot) if snapshot.is_sub_workflow else Origin()
+    if origin.parent is None:
+        return []
+    parent = Ancestor(origin.parent, origin.parent_workflow or "unsaved")
+    return [parent, Ancestor(origin.grandparent, None)] if origin.grandparent else [parent]
+
+
+def _stand_in_for(app: Services, ancestor: Ancestor, below: ExecutionSnapshot) -> ExecutionSnapshot:
+    """A parent that n8n did not save can end before its child. The reconciler learns what became of it."""
+    link = None if ancestor.workflow else app.links.get(ancestor.id)
+    workflow = ancestor.workflow or (link.workflow if link else None) or below.workflow
+    return ExecutionSnapshot(ancestor.id, "unknown", workflow)
 
 
 def _configured_workflow(app: Services, lineage: list[_Member]) -> str | None:
@@ -157,7 +181,14 @@ def _run_awaiting(app: Services, root: ExecutionSnapshot, run_id: str | None) ->
 def _new_run(app: Services, lineage: list[_Member]) -> Run:
     config = app.cache.config()
     terms = Terms.of(config.entry(_configured_workflow(app, lineage)), config.retention)
-    return Run(id=new_run_id(app), created_at=app.now(), terms=terms, workflow=lineage[0].snapshot.workflow)
+    root = lineage[0]
+    return Run(
+        id=new_run_id(app),
+        created_at=app.now(),
+        terms=terms,
+        workflow=root.snapshot.workflow,
+        untraced=root.is_untraceable,
+    )
 
 
 def _link_root(app: Services, root: _Member, run: Run) -> ExecutionLink | None:
@@ -208,7 +239,8 @@ def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) ->
     def join(run: Run) -> None:
         for member, role in members:
             was_forgotten = member.is_linked_to(run) and run.execution(member.snapshot.id) is None
-            if member.snapshot.live or role != "child" or not was_forgotten:
+            may_be_live = member.snapshot.live or member.snapshot.status == "crashed"
+            if may_be_live or role != "child" or not was_forgotten:
                 lifecycle.join(run, now, member.snapshot, role)
         for provisional in provisional_runs:
             lifecycle.start_absorbing(run, now, provisional.id)

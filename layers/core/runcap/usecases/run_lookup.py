@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from runcap.domain.executions import ExecutionLink
 from runcap.domain.run import Run
 from runcap.domain.units import SECOND
-from runcap.errors import Invalid, N8nUnknown, Unavailable
+from runcap.errors import Invalid, N8nUnknown, N8nUnreachable, Unavailable
 from runcap.services import Services
 from runcap.usecases import run_assignment
 from runcap.usecases.timers import tell_reconciler
@@ -16,43 +16,71 @@ if TYPE_CHECKING:
 
 # A workflow is waiting for our reply, so this is all the time that n8n gets.
 PATIENCE = 2 * SECOND
+# A model call has far longer. With its wait for room, this must end inside n8n's timeout of 60 s.
+GATE_PATIENCE = 25 * SECOND
 
 
 def run_of(
-    app: Services, execution_id: str, label: str | None, *, must_exist: bool = False
+    app: Services, execution_id: str, label: str | None = None, *, at_gate: bool = False
 ) -> tuple[ExecutionLink, Run]:
     """The execution's run, begun if need be. It may be seconds old, but the next write refreshes it."""
     remembered = app.cache.run_of(execution_id)
-    if remembered:
+    if remembered and not (at_gate and remembered[1].provisional):
         return remembered
+    has_asked = False
     for _ in range(run_assignment.MAX_RACES):
         link = app.links.get(execution_id)
         run = app.runs.get(link.run) if link else None
         if link is None or run is None:
-            _first_sight(app, execution_id, link, label, must_exist)
+            if has_asked or not _assign(app, execution_id, label, at_gate=at_gate, must_exist=at_gate):
+                _begin_provisional(app, execution_id, link)
+            has_asked = True
             continue
-        # n8n has been away, and may have come back with a new database that uses this id again.
-        id_may_be_reused = run.trouble and not run.provisional
-        if id_may_be_reused and recheck(app, run, execution_id, label).id != run.id:
-            continue
+        if not has_asked and _may_be_outdated(app, run, at_gate=at_gate):
+            has_asked = True
+            if _assign(app, execution_id, label, at_gate=at_gate, must_exist=False):
+                continue
         app.cache.remember_run(link, run)
         return link, run
     raise Unavailable(f"The run of execution {execution_id} keeps changing. Try again.")
 
 
-def _first_sight(
-    app: Services, execution_id: str, link: ExecutionLink | None, label: str | None, must_exist: bool
-) -> None:
-    n8n = app.n8n.within(PATIENCE)
-    with suppress(N8nUnknown):
-        snapshot = n8n.find(execution_id)
-        if snapshot:
-            run_assignment.assign(app, n8n, snapshot, label=label)
-            return
-        if must_exist:
-            raise Invalid(
-                f"n8n has no execution {execution_id}, or runcap's API key for n8n cannot see its workflow."
-            )
+def _may_be_outdated(app: Services, run: Run, *, at_gate: bool) -> bool:
+    if run.provisional and at_gate:
+        return not app.cache.controls().n8n.is_down
+    # n8n has been away, and may have come back with a new database that uses this id again.
+    return run.trouble is not None
+
+
+def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: bool, must_exist: bool) -> bool:
+    """Put the execution in its run, if n8n describes it in time."""
+    is_worth_waiting = at_gate and not app.cache.controls().n8n.is_down and not app.cache.n8n_is_silent()
+    deadline = app.now() + (GATE_PATIENCE if is_worth_waiting else PATIENCE)
+    while True:
+        time_left = deadline - app.now()
+        n8n = app.n8n.within(time_left, each=time_left)
+        try:
+            snapshot = n8n.find(execution_id)
+            if snapshot:
+                run_assignment.assign(app, n8n, snapshot, label=label)
+        except N8nUnreachable:
+            if not is_worth_waiting:
+                return False
+            if app.now() + PATIENCE >= deadline:
+                app.cache.remember_n8n_is_silent()
+                return False
+            app.sleep(app.random.randint(PATIENCE // 4, PATIENCE))
+        except N8nUnknown:
+            return False
+        else:
+            if snapshot is None and must_exist:
+                raise Invalid(
+                    f"n8n has no execution {execution_id}, or runcap's key for n8n cannot see its workflow."
+                )
+            return snapshot is not None
+
+
+def _begin_provisional(app: Services, execution_id: str, link: ExecutionLink | None) -> None:
     run = run_assignment.begin_provisional(app, execution_id, link)
     if run:
         tell_reconciler(app, run)

@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from runcap.domain.audit import AuditEvent
 from runcap.domain.run import LIVE_STATES, STATES, Run, State
 from runcap.domain.steps import Step
 from runcap.errors import NotFound
 from runcap.services import Services
-from runcap.store.runs import born
+from runcap.store.layout import born
 from runcap.usecases import run_lookup
 
 # Up to this many, a run's steps are read from the ledger itself, and so are never a moment behind.
@@ -61,6 +62,15 @@ def steps_of(
         steps = [by_position[position] for position in positions[:limit]]
         following = positions[limit - 1] if len(positions) > limit else None
     return [step for step in steps if not step.moved], following
+
+
+def trail_of(app: Services, run: Run, cursor: str, limit: int) -> tuple[list[AuditEvent], str | None]:
+    """A page of the run's audit trail, oldest first, and the cursor of the next."""
+    events, following = app.trail.page(run, cursor, limit)
+    for event in events:
+        if event.kind == "stop_unanswered" and run.stop and event.at >= run.stop.at:
+            event.text += f" Tries: {run.stop.unanswered_tries}."
+    return events, following
 
 
 def kept(app: Services, run: Run, name: str) -> Any:

@@ -12,8 +12,9 @@ from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
 from runcap.services import Services
 from runcap.store.status import Sweep
+from runcap.store.trail import has_unfiled_alert
 from runcap.telemetry import logger
-from runcap.usecases import budgets, launch_queue
+from runcap.usecases import attested_runs, budgets, launch_queue, n8n_health, n8n_traits
 from runcap.usecases.live_executions import LiveExecutions
 from runcap.usecases.reconciler import reconcile
 from runcap.usecases.timers import set_timer
@@ -41,7 +42,10 @@ def sweep(app: Services) -> Sweep:
     app.random.shuffle(due)
     due.sort(key=lambda run: not timing.is_urgent(run, now))
 
-    waiting = jobs.do({run.id: partial(reconcile, app, run.id, listing) for run in due})
+    reconciling: dict[str, Callable[[], object]] = {
+        run.id: partial(reconcile, app, run.id, listing) for run in due
+    }
+    waiting = jobs.do(reconciling | {"n8n": partial(n8n_traits.keep_current, app, listing)})
     watched = [run for run in calm if _needs_watch(run, listing, now)]
     jobs.do({run.id: partial(_keep_watch, app, run, listing) for run in watched})
     jobs.do({"discovery": partial(_discover, app, jobs, listing, runs)})
@@ -49,11 +53,16 @@ def sweep(app: Services) -> Sweep:
         newer = LiveExecutions(app)
         jobs.do({run_id: partial(reconcile, app, run_id, newer) for run_id in waiting})
     jobs.do({workflow: partial(launch_queue.advance, app, workflow) for workflow in with_queues})
+    jobs.do({run.id: partial(app.trail.file, run) for run in calm if has_unfiled_alert(run)})
+    if not listing.trouble:
+        jobs.do({"attested": partial(_revisit_attested, app, jobs)})
     jobs.attempt("budgets", partial(budgets.refresh, app, announce_config=True))
     return _report(app, listing, runs, jobs.failures)
 
 
 def _is_due(run: Run, listing: LiveExecutions, with_queues: list[str], now: int) -> bool:
+    if run.collects_until:
+        return True  # which asks n8n nothing
     if listing.trouble:
         # Reading every run from an n8n that is down would only delay the ones that must stop.
         return timing.is_urgent(run, now) or run.provisional or timing.needs_renewal(run, now)
@@ -123,6 +132,10 @@ def _discover(app: Services, jobs: _Jobs, listing: LiveExecutions, runs: list[Ru
     jobs.do({listed.id: partial(listing.adopt, listed, links) for listed in filter(needs_a_run, unknown)})
 
 
+def _revisit_attested(app: Services, jobs: _Jobs) -> None:
+    jobs.do({run_id: partial(attested_runs.revisit, app, run_id) for run_id in app.runs.attested_ids()})
+
+
 def _report(app: Services, listing: LiveExecutions, runs: list[Run], failures: int) -> Sweep:
     now, since = app.now(), None
     if listing.trouble:
@@ -138,6 +151,15 @@ def _report(app: Services, listing: LiveExecutions, runs: list[Run], failures: i
         failures=failures,
         n8n_trouble=listing.trouble,
         n8n_trouble_since=since,
+        n8n_key_expires_at=app.n8n.connection.key_expires_at(),
     )
     app.status.save_sweep(report)
+    _alert_on_key_expiry(app, report)
     return report
+
+
+def _alert_on_key_expiry(app: Services, report: Sweep) -> None:
+    for finding in n8n_health.key_expiry(report.n8n_key_expires_at, app.now()):
+        name, text = f"n8n_key.{report.n8n_key_expires_at}", f"{finding.text} {finding.fix}"
+        event = AuditEvent(at=app.now(), kind="n8n_key_expiring", actor=RUNCAP, text=text, alert=True)
+        app.cache.write_once(name, partial(app.outbox.add, name, event))

@@ -17,6 +17,7 @@ class WorkflowStatus(NamedTuple):
     entry: Entry
     configured: bool
     history: History
+    can_be_stopped: bool = True  # False on an n8n that is too old
 
     @property
     def title(self) -> str:
@@ -58,7 +59,7 @@ class WorkflowStatus(NamedTuple):
         is_metered = self._calls_runcap and not self.ungated_nodes
         # The sweep finds a workflow that never calls runcap only if it has an entry.
         is_watched = self._calls_runcap or self.configured
-        in_time = self.entry.max_time is not None and is_watched
+        in_time = self.entry.max_time is not None and is_watched and self.can_be_stopped
         if self.entry.max_cost is not None and is_metered:
             return "cost_and_time" if in_time else "cost_only"
         return "time_only" if in_time else "none"
@@ -84,6 +85,7 @@ def _with_history(app: Services, outlines: list[WorkflowOutline]) -> list[Workfl
             entry=config.entry(outline.id),
             configured=outline.id in config.workflows,
             history=histories.get(outline.id) or History(),
+            can_be_stopped=app.cache.controls().n8n.age != "too_old",
         )
         for outline in outlines
     ]

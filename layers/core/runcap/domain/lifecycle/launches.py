@@ -5,6 +5,7 @@ from runcap.domain.config import Config, Entry
 from runcap.domain.lifecycle.endings import end, end_unseen
 from runcap.domain.run import Launch, Run
 from runcap.domain.terms import Terms
+from runcap.domain.units import duration_text
 
 
 def new_launched_run(
@@ -39,12 +40,12 @@ def record_webhook_refusal(run: Run, refusal: str) -> None:
         run.launch.refusal = refusal
 
 
-def give_up_launch(run: Run, now: int, refusal: str | None) -> None:
+def give_up_launch(run: Run, now: int, refusal: str | None, waited: int) -> None:
     """End a run that was sent, and that n8n's listings show no execution for."""
     if run.executions or run.tally.holds:
         return
     if refusal:
         end_unseen(run, now, "failed", refusal, N8N)
     else:
-        cause = "n8n has listed no execution for it in 10 minutes. Should one appear, it is stopped."
-        end_unseen(run, now, "ended_unknown", cause)
+        cause = f"n8n has listed no execution for it in {duration_text(waited)}."
+        end_unseen(run, now, "ended_unknown", f"{cause} Should one appear, it is stopped.")

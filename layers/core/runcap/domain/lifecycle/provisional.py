@@ -1,22 +1,50 @@
-"""A provisional run: one for an execution that n8n has not described.
+"""Runs for calls that n8n has not accounted for.
 
-Once n8n does, the run is either identified as a run of its own, or merged into its parent's.
+A provisional run is for an execution that n8n has not described. Once n8n does, the run is either
+identified as a run of its own, or merged into its parent's. A collecting run is for calls with no execution.
 """
 
 from runcap.domain.audit import N8N, RUNCAP
+from runcap.domain.config import Config
 from runcap.domain.executions import Execution
-from runcap.domain.lifecycle.endings import reopen
+from runcap.domain.lifecycle.endings import end, reopen
 from runcap.domain.lifecycle.stops import check_limits, request_stop
+from runcap.domain.limits import LIMIT_SETTINGS
 from runcap.domain.run import Run
 from runcap.domain.terms import Terms
+from runcap.domain.timing import COLLECTING_MARGIN
 
 
 def new_provisional_run(run_id: str, now: int, terms: Terms, execution_id: str) -> Run:
     """A run whose time counts from now, since its real start is not known."""
     execution = Execution(id=execution_id, seen_at=now)
     run = Run(id=run_id, created_at=now, started_at=now, terms=terms, executions=[execution])
-    run.note(now, "provisional", RUNCAP, f"n8n has not described execution {execution_id} yet.")
+    run.note(
+        now, "provisional", RUNCAP, f"Execution {execution_id} called, and n8n has not said whose it is."
+    )
     return run
+
+
+def name_workflow(run: Run, workflow: str) -> None:
+    """Keep the gate URL's word on a provisional run's workflow, for should n8n lose the execution."""
+    if run.provisional:
+        run.named_workflow = workflow
+
+
+def new_collecting_run(run_id: str, now: int, config: Config, workflow: str | None, until: int) -> Run:
+    """A run for gate calls that have no execution. It has no limits of its own: they share an allowance."""
+    entry = config.entry(workflow).model_copy(update=dict.fromkeys(LIMIT_SETTINGS))
+    terms = Terms.of(entry, config.retention)
+    run = Run(id=run_id, created_at=now, started_at=now, terms=terms, workflow=workflow, collects_until=until)
+    run.note(now, "collecting", RUNCAP, "A gate call came with no execution, as under an MCP trigger.")
+    return run
+
+
+def end_collecting(run: Run, now: int) -> None:
+    """End a collecting run whose time is up, and whose calls have all ended."""
+    if run.collects_until and now >= run.collects_until + COLLECTING_MARGIN and not run.tally.holds:
+        run.stopped_at = max(run.created_at, run.tally.active_at)
+        end(run, now, "completed", "Its calls have ended. Later ones with no execution go to another run.")
 
 
 def identify(run: Run, now: int, workflow: str, terms: Terms) -> None:
@@ -24,21 +52,23 @@ def identify(run: Run, now: int, workflow: str, terms: Terms) -> None:
     if run.provisional and not run.merged_into:
         check_limits(run, now, told_to_stop=False, executing=False)  # an `abort` that was given must not fall
         run.workflow, run.terms, run.started_at = workflow, terms, None
-        run.note(now, "identified", N8N, f"It is a run of workflow {workflow}, and takes its limits.")
+        run.note(
+            now, "identified", N8N, f"It proved to be a run of workflow {workflow}, and took its limits."
+        )
 
 
 def start_absorbing(run: Run, now: int, provisional_id: str) -> None:
     """Keep the run live until the provisional run's steps have moved to it."""
     if provisional_id not in run.absorbing:
         run.absorbing.append(provisional_id)
-        reopen(run, now, f"Provisional run {provisional_id} belongs to it.")
+        reopen(run, now, f"Run {provisional_id} proved to be part of it.")
 
 
 def merge(provisional: Run, now: int, home_id: str) -> None:
     """Close a provisional run to new steps, and point it at the run that it is part of."""
     if provisional.merged_into is None:
         provisional.merged_into, provisional.ended_at = home_id, None
-        provisional.note(now, "merged", RUNCAP, f"It is part of run {home_id}.")
+        provisional.note(now, "merged", RUNCAP, f"It proved to be part of run {home_id}.")
 
 
 def finish_merge(provisional: Run, now: int) -> None:
@@ -54,9 +84,15 @@ def inherit(run: Run, now: int, provisional: Run) -> None:
         stop.binding |= asked.binding
         stop.reached |= asked.reached
     execution = run.execution(provisional.executions[0].id)
+    run.stopped_early |= provisional.stopped_early
     if provisional.completed and execution and not execution.is_child:
         run.completed = True
     run.unsettled_at = max(filter(None, (run.unsettled_at, provisional.unsettled_at)), default=None)
     if provisional.id in run.absorbing and not provisional.tally.holds:
         run.absorbing.remove(provisional.id)
-        run.note(now, "absorbed", RUNCAP, f"The steps of provisional run {provisional.id} moved here.")
+        run.note(
+            now,
+            "absorbed",
+            RUNCAP,
+            f"Run {provisional.id} proved to be part of this one, and its steps moved here.",
+        )

@@ -19,6 +19,12 @@ class Termination(Body):
     force: bool = False
 
 
+class Confirmation(Body):
+    """An operator's word that they accept what follows."""
+
+    confirm: Literal[True]
+
+
 class Attestation(Body):
     """An operator's word that n8n is not running a run."""
 
@@ -82,7 +88,7 @@ def get_payloads(run_id: str, step_id: Annotated[str, Path(max_length=20)]) -> O
 def list_events(
     run_id: str, cursor: Cursor = "", limit: Annotated[int, Query(ge=1, le=1000)] = 500
 ) -> Page[EventView]:
-    events, following = app().runs.events(run_queries.get_run(app(), run_id).id, cursor, limit)
+    events, following = run_queries.trail_of(app(), run_queries.get_run(app(), run_id), cursor, limit)
     return Page(data=[EventView.of(event) for event in events], next_cursor=following)
 
 
@@ -90,6 +96,15 @@ def list_events(
 def terminate(run_id: str, body: Termination) -> One[RunView]:
     run = run_queries.get_run(app(), run_id)
     return one_run(operator_actions.terminate(app(), run, actor(), body.reason, force=body.force))
+
+
+@router.post(
+    "/runs/<run_id>/stop-anyway",
+    summary="Send a stop that n8n is expected to lose. The run can then end only as `ended_unknown`",
+    responses=replies(One[RunView]),
+)
+def stop_anyway(run_id: str, body: Confirmation) -> One[RunView]:
+    return one_run(operator_actions.stop_anyway(app(), run_queries.get_run(app(), run_id), actor()))
 
 
 @router.post(

@@ -6,7 +6,7 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Header
 from pydantic import Field
 
-from runcap.usecases import launches, operator_actions, workflows
+from runcap.usecases import launches, terminate_all, workflows
 from runcap.web.api.runs import Termination, one_run
 from runcap.web.api.shared import Body, WorkflowPath, actor, app, replies, router
 from runcap.web.views.runs import RunView
@@ -25,6 +25,7 @@ class BulkTermination(Termination):
     """A request that all of a workflow's runs stop."""
 
     include_waiting: bool = False
+    include_parents: bool = False
 
 
 @router.get(
@@ -55,8 +56,6 @@ def launch(
     summary="Ask for all of a workflow's live runs to stop",
     responses=replies(One[Terminated]),
 )
-def terminate_all(workflow_id: WorkflowPath, body: BulkTermination) -> One[Terminated]:
-    runs, waiting, remaining = operator_actions.terminate_all(
-        app(), workflow_id, actor(), body.reason, force=body.force, include_waiting=body.include_waiting
-    )
-    return One(data=Terminated(runs=[run.id for run in runs], left_waiting=waiting, remaining=remaining))
+def terminate_all_runs(workflow_id: WorkflowPath, body: BulkTermination) -> One[Terminated]:
+    asked = terminate_all.Request(actor=actor(), **dict(body))
+    return One(data=Terminated.of(terminate_all.terminate_all(app(), workflow_id, asked)))

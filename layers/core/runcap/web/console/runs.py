@@ -7,7 +7,7 @@ from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.errors import Invalid, NotFound
 from runcap.services import Services
-from runcap.store.runs import born
+from runcap.store.layout import born
 from runcap.usecases import operator_actions, run_queries
 from runcap.web.console import charts
 from runcap.web.console.replies import HtmlReply, page, redirect
@@ -51,7 +51,7 @@ def show_run(run_id: str) -> HtmlReply:
     run = run_queries.get_run(app, run_id)
     first, _ = run_queries.steps_of(app, run)
     steps, more_steps = _page_of_steps(app, run, first)
-    events, more_events = app.runs.events(run.id, request().cursor("events"), EVENTS_SHOWN)
+    events, more_events = run_queries.trail_of(app, run, request().cursor("events"), EVENTS_SHOWN)
     return page(
         "run.html",
         run=run,
@@ -100,11 +100,27 @@ def terminate(run_id: str) -> HtmlReply:
     """Ask for the run to stop."""
     current = request()
     run = run_queries.get_run(current.app, run_id)
-    notice = "This run had already ended." if run.outcome else ""
+    notice = ""
+    if run.outcome:
+        notice = "This run had already ended."
+    elif run.stop and run.stop.reason == "operator" and run.stop.actor != current.actor:
+        notice = f"{run.stop.actor} had already terminated this run. The trail has both requests."
     operator_actions.terminate(
         current.app, run, current.actor, current.note("reason"), force="force" in current.form
     )
     return redirect(f"{HOME}/runs/{run.id}", notice)
+
+
+@router.post("/runs/<run_id>/stop-anyway")
+def stop_anyway(run_id: str) -> HtmlReply:
+    """Send the stop that runcap is withholding."""
+    current = request()
+    if "understood" not in current.form:
+        raise Invalid(
+            "Confirm that you understand that the run can go on, and that its end will not be known."
+        )
+    run = operator_actions.stop_anyway(current.app, run_queries.get_run(current.app, run_id), current.actor)
+    return redirect(f"{HOME}/runs/{run.id}")
 
 
 @router.post("/runs/<run_id>/attest")
@@ -114,5 +130,8 @@ def attest(run_id: str) -> HtmlReply:
     if "checked" not in current.form:
         raise Invalid("Confirm that you have checked in n8n that nothing of this run is executing.")
     run = run_queries.get_run(current.app, run_id)
+    notice = "This run had already ended." if run.outcome else ""
+    if run.attested_by not in (None, current.actor):
+        notice = f"{run.attested_by} had already attested this run. The trail has both."
     operator_actions.attest(current.app, run, current.actor, current.note("note"))
-    return redirect(f"{HOME}/runs/{run.id}")
+    return redirect(f"{HOME}/runs/{run.id}", notice)

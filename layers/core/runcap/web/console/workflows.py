@@ -10,7 +10,7 @@ from runcap.domain.config import WORKFLOW_ID, Entry
 from runcap.domain.mistakes import explain
 from runcap.domain.spend import History
 from runcap.errors import Conflict, Invalid, N8nUnknown, NotFound, Refused, TooLarge
-from runcap.usecases import configuration, launches, operator_actions, run_queries, workflows
+from runcap.usecases import configuration, launches, run_queries, terminate_all, workflows
 from runcap.usecases.workflows import WorkflowStatus
 from runcap.web.console.directory import directory
 from runcap.web.console.formats import counted
@@ -145,26 +145,39 @@ def _parse_input(text: str) -> Any:
 
 
 @router.post("/workflows/<workflow>/terminate")
-def terminate_all(workflow: str) -> HtmlReply:
+def terminate_all_runs(workflow: str) -> HtmlReply:
     """Ask for the workflow's live runs to stop."""
     current = request()
+    asked = terminate_all.Request(
+        actor=current.actor,
+        reason=current.note("reason"),
+        force="force" in current.form,
+        include_waiting="include_waiting" in current.form,
+        include_parents="include_parents" in current.form,
+    )
     try:
-        runs, waiting, remaining = operator_actions.terminate_all(
-            current.app,
-            _checked(workflow),
-            current.actor,
-            current.note("reason"),
-            force="force" in current.form,
-            include_waiting="include_waiting" in current.form,
-        )
+        result = terminate_all.terminate_all(current.app, _checked(workflow), asked)
     except N8nUnknown as error:
         advice = (
             "Nothing was terminated, since only n8n knows which runs are waiting. Include those to go ahead."
         )
         raise N8nUnknown(f"{error} {advice}") from None
-    notice = f"Asked {counted(len(runs), 'run')} to stop."
-    if waiting:
-        notice += f" Left {counted(waiting, 'waiting run')} alone."
-    if remaining:
-        notice += f" Terminate all again for the other {remaining:,}."
-    return redirect(f"{HOME}/runs?workflow={workflow}", notice)
+    if result.left_in_parents:
+        return page(
+            "confirm_parents.html", workflow=workflow, result=result, asked=asked, done=_what_was_done(result)
+        )
+    return redirect(
+        f"{HOME}/runs" if asked.include_parents else f"{HOME}/runs?workflow={workflow}",
+        _what_was_done(result),
+    )
+
+
+def _what_was_done(result: terminate_all.Result) -> str:
+    notice = f"Asked {counted(len(result.runs), 'run')} to stop."
+    if result.left_waiting:
+        notice += f" Left {counted(result.left_waiting, 'waiting run')} alone."
+    if result.remaining:
+        notice += f" Terminate all again for the other {result.remaining:,}."
+    if result.trouble:
+        notice += f" n8n may have executions that were missed. {result.trouble}"
+    return notice

@@ -53,6 +53,8 @@ class RunView(BaseModel):
     stop_requested_by: str | None
     stop_note: str | None
     waiting_for: str | None
+    cannot_stop: bool = False  # n8n would lose its stop, so none is sent
+    lingering_nodes: list[str] = []  # that can go on making requests after the cancel
     cause: str | None
     caveat: str | None
     attested_by: str | None
@@ -101,6 +103,8 @@ class RunView(BaseModel):
             stop_requested_by=run.stop.actor if run.stop else None,
             stop_note=run.stop.text if run.stop else None,
             waiting_for=wording.waiting_for(run, now),
+            cannot_stop=run.cannot_be_stopped,
+            lingering_nodes=run.lingering_nodes,
             cause=run.cause,
             caveat=wording.caveat(run),
             attested_by=run.attested_by,

@@ -9,6 +9,7 @@ from runcap.domain.findings import Protection
 from runcap.web.views.shared import dollars
 
 if TYPE_CHECKING:
+    from runcap.usecases.terminate_all import Result
     from runcap.usecases.workflows import WorkflowStatus
 
 
@@ -18,6 +19,21 @@ class Terminated(BaseModel):
     runs: list[str]
     left_waiting: int
     remaining: int
+    left_in_parents: int = 0  # executions of it as a sub-workflow, which `include_parents` stops
+    parent_runs: list[str] = []
+    n8n_trouble: str | None = None  # why n8n may have executions that were missed
+
+    @classmethod
+    def of(cls, result: "Result") -> "Terminated":
+        """Show the result."""
+        return cls(
+            runs=[run.id for run in result.runs],
+            left_waiting=result.left_waiting,
+            remaining=result.remaining,
+            left_in_parents=result.left_in_parents,
+            parent_runs=result.parent_runs,
+            n8n_trouble=result.trouble,
+        )
 
 
 class WorkflowView(BaseModel):
@@ -45,12 +61,12 @@ class WorkflowView(BaseModel):
     @classmethod
     def of(cls, status: "WorkflowStatus") -> "WorkflowView":
         """Show a workflow."""
-        outline, entry, configured, history = status
+        outline, entry, history = status.outline, status.entry, status.history
         return cls(
             id=outline.id,
             name=outline.name,
             active=outline.active,
-            configured=configured,
+            configured=status.configured,
             client=entry.client,
             mode=entry.mode,
             max_cost=dollars(entry.max_cost),

@@ -1,0 +1,73 @@
+"""That whatever must be told reaches the run's trail once, and reaches the alert channel."""
+
+import json
+import re
+from collections import Counter
+
+from tests.simulator.spending import day_of
+from tests.simulator.truth import check
+
+KINDS = {
+    "cost": "breach",
+    "time": "breach",
+    "budget": "stop_requested",
+    "pause": "stop_requested",
+    "operator": "stop_requested",
+}
+TITLES = {
+    "breach": "Run stopped at its limit",
+    "stop_requested": "Run stopped",
+    "would_stop": "Run would have been stopped",
+}
+
+
+class Alerts:
+    def __init__(self, truth):
+        self.truth, self.rig = truth, truth.rig
+        self._owed, self._filed = Counter(), Counter()  # by run and kind
+        self._pending = set()
+        truth.watchers.append(self._written)
+
+    def _written(self, old, new):
+        key = new["pk"]["S"], new["sk"]["S"]
+        is_pending = new.get("phase") == {"S": "alert"} or "unfiled" in new
+        (self._pending.add if is_pending else self._pending.discard)(key)
+        if key[1] == "RUN":
+            before, run = json.loads(old["doc"]["S"]) if old else {}, json.loads(new["doc"]["S"])
+            stop = run.get("stop", {})
+            if stop.get("reason") in KINDS and stop["at"] != before.get("stop", {}).get("at"):
+                self._owed[run["id"], KINDS[stop["reason"]]] += 1
+            if "would_stop" in run.keys() - before.keys():
+                self._owed[run["id"], "would_stop"] += 1
+        elif key[1].startswith("EVENT#") and not old:
+            event = json.loads(new["doc"]["S"])
+            if event.get("alert") and event["kind"] in TITLES:
+                self._filed[event["run"], event["kind"]] += 1
+
+    @property
+    def are_pending(self):
+        return bool(self._pending)
+
+    def check_at_rest(self):
+        check(not self._pending, f"an alert or event was never sent on: {self._pending}")
+        check(
+            self._owed == self._filed, f"alerts are lost or repeated: {self._owed} owed, {self._filed} filed"
+        )
+        delivered = Counter()
+        for message in self.rig.published:
+            title, times = re.fullmatch(r"runcap: (.+?)(?: \((\d+) times\))?", message["Subject"]).groups()
+            delivered[title] += int(times or 1)
+        for kind, title in TITLES.items():
+            owed = sum(count for (_, each), count in self._owed.items() if each == kind)
+            check(delivered[title] >= owed, f"an alert was lost on its way: {title}")
+        for budget in self.truth.config.budgets:
+            check(delivered["Budget spent"] or not self._was_spent(budget), "a spent budget's alert was lost")
+
+    def _was_spent(self, budget):
+        """In the present period. One that was spent just as it ended has nothing left to tell."""
+
+        def period(at):
+            return day_of(at)[: 10 if budget.period == "day" else 7]
+
+        steps = (step for step in self.truth.steps.values() if not step.moved)
+        return sum(s.cost for s in steps if period(s.at) == period(self.rig.world.now())) >= budget.max_cost
