@@ -7,6 +7,7 @@ takes steps, which are ("request", name, seconds, items), ("wait", seconds) or (
 import json
 import time
 from contextlib import suppress
+from threading import Event
 from urllib.parse import parse_qsl
 
 import httpx
@@ -28,13 +29,15 @@ def request(name, seconds=0, items=1):
 
 
 class Sink:
-    """What the workflows' HTTP requests reach. It fails the first one named `flaky`."""
+    """What the workflows' HTTP requests reach. It fails the first `flaky`, and keeps `held` waiting."""
 
     def __init__(self):
-        self.hits = []
+        self.hits, self.released = [], Event()
 
     def __call__(self, sent):
         self.hits.append(name := sent.path[1:])
+        if name == "held":
+            self.released.wait(200)
         time.sleep(float(dict(parse_qsl(sent.query))["seconds"]))
         return json_response({}, 500 if name == "flaky" and self.hits.count(name) == 1 else 200)
 
@@ -46,7 +49,7 @@ def connect(url, key):
     )
 
 
-class Contract:
+class _Probe:
     @pytest.fixture(autouse=True)
     def _set_up(self, engine):
         self.engine, self.sink, self.n8n = engine, Sink(), connect(engine.url, engine.api_key)
@@ -60,10 +63,11 @@ class Contract:
     def publish(self, *steps, trigger="webhook", **settings):
         return self.engine.publish(self.server.url, steps, trigger, **settings)
 
-    def start(self, workflow, label="none"):
+    def start(self, workflow, label="none", *, by_processor=False):
         body = json.dumps({"workflow_execution_id": label}).encode()
         known = self.newest(workflow)
-        assert self.n8n.call_webhook(self.engine.path(workflow), body, None) is None
+        n8n = connect(self.engine.processor_url, "") if by_processor else self.n8n
+        assert n8n.call_webhook(self.engine.path(workflow), body, None) is None
         return eventually(lambda: self.newest(workflow) != known and self.newest(workflow))
 
     def newest(self, workflow):
@@ -75,6 +79,8 @@ class Contract:
     def until(self, name, status):
         return eventually(lambda: (found := self.n8n.find(name)).status == status and found)
 
+
+class Contract(_Probe):
     def test_an_execution_that_has_ended_has_its_times_and_cannot_be_stopped(self):
         for step, status in ((request("fine"), "success"), (request("flaky"), "error")):
             workflow = self.publish(step)
@@ -169,6 +175,30 @@ class Contract:
         assert not self.n8n.stop(name)
         assert self.n8n.read(name, "deletedWorkflow1").status == "gone"
 
+    def test_an_unsaved_execution_is_gone_at_its_cancel_while_its_node_runs_on(self):
+        workflow = self.publish(request("item", 0.3, items=8), saves=False)
+        name = self.start(workflow)
+        eventually(lambda: self.sink.hits)
+        assert self.n8n.stop(name)
+        gone = eventually(lambda: (found := self.n8n.read(name, workflow)).status == "gone" and found)
+        assert len(self.sink.hits) < 8
+        assert [node.name for node in self.n8n.lingering_nodes(gone, "http://gate.test")] == ["item"]
+        eventually(lambda: len(self.sink.hits) == 8)
+
+    def test_an_execution_shows_its_nodes_and_each_reply_n8ns_clock(self):
+        self.n8n.connection.clock_offset = None
+        found = self.until(self.start(self.publish(request("fine"), ("wait", 50))), "running")
+        assert [node.name for node in self.n8n.lingering_nodes(found, "http://gate.test")] == ["fine"]
+        assert (found.clock_offset, self.n8n.age(), self.n8n.crashed()) == (0, "supported", [])
+
+    def test_a_sub_workflow_names_its_grandparent_past_an_unsaved_parent(self):
+        leaf = self.publish(("wait", 50), trigger="sub")
+        middle = self.publish(("call", leaf, False), trigger="sub", saves=False)
+        root = self.start(self.publish(("call", middle, True), ("wait", 50)))
+        origin = self.n8n.origin(self.until(eventually(lambda: self.newest(leaf)), "running").id)
+        assert (origin.parent_workflow, origin.grandparent) == (middle, root)
+        eventually(lambda: self.n8n.find(origin.parent) is None)
+
     def test_a_wrong_key_or_address_is_unknown_and_an_unknown_webhook_is_refused(self):
         with pytest.raises(N8nUnknown, match="401"):
             connect(self.engine.url, "wrong").find("1")
@@ -176,3 +206,54 @@ class Contract:
             connect(f"{self.engine.url}/api/v1/elsewhere", self.engine.api_key).find("1")
         assert "is not registered" in self.n8n.call_webhook("nobody", b"{}", None)
         assert self.n8n.missing_scopes() == []
+
+
+class QueueContract(_Probe):
+    """Its engine also has a `processor_url`, and can `restart_main`."""
+
+    def unheld(self):
+        return {each.id for each in self.n8n.unheld()}
+
+    @pytest.mark.parametrize("by_processor", [False, True])
+    def test_a_stop_is_lost_just_when_the_plain_listing_has_the_job_as_running(self, by_processor):
+        workflow = self.publish(request("first", 1.5), request("next"))
+        name = self.start(workflow, by_processor=by_processor)
+        eventually(lambda: self.sink.hits)
+        assert (name in self.unheld()) == by_processor
+        assert self.n8n.stop(name)
+        time.sleep(3)
+        assert (self.n8n.find(name).status, "next" in self.sink.hits) == ("canceled", by_processor)
+
+    def test_a_workers_sub_workflow_shows_there_too_but_its_stop_works(self):
+        called = self.publish(request("first", 1.5), request("next"), trigger="sub")
+        self.start(self.publish(("call", called, False)))
+        eventually(lambda: self.sink.hits)
+        (name,) = eventually(lambda: self.unheld() & {self.newest(called)})
+        assert self.n8n.stop(name)
+        time.sleep(3)
+        assert self.sink.hits == ["first"]
+
+    def test_only_a_processors_queued_job_is_listed_and_it_runs_after_its_cancel(self):
+        busy = self.publish(("wait", 50))
+        running = [self.until(self.start(busy), "running").id for _ in range(CONCURRENCY)]
+        unseen = self.publish(request("by-main"))
+        assert self.n8n.call_webhook(self.engine.path(unseen), b"{}", None) is None
+        queued = self.start(self.publish(request("by-processor")), by_processor=True)
+        assert self.n8n.live().keys() == {*running, queued}
+        assert self.n8n.stop(queued)
+        assert self.n8n.find(queued).status == "canceled"
+        assert all(self.n8n.stop(name) for name in running)
+        eventually(lambda: sorted(self.sink.hits) == ["by-main", "by-processor"])
+        self.until(queued, "error")
+
+    def test_once_main_restarts_its_jobs_are_unheld_and_live_sub_workflows_read_crashed(self):
+        called = self.publish(request("held"), request("last"), trigger="sub")
+        job = self.start(self.publish(("call", called, True)))
+        child = self.until(eventually(lambda: self.newest(called)), "running").id
+        self.engine.restart_main()
+        self.until(child, "crashed")
+        assert (job in self.unheld(), [each.id for each in self.n8n.crashed(child)]) == (True, [child])
+        assert (self.n8n.stop(child), self.n8n.origin(child).parent) == (False, job)
+        self.sink.released.set()
+        self.until(child, "success")
+        assert self.sink.hits == ["held", "last"]

@@ -185,7 +185,7 @@ class Spending:
         for run_id, step in placed:
             check(step.kind != "service" or step.cost == DIME, "a logged step has the wrong price")
             caller = self._callers[step.id]
-            if self._is_traceable(caller, step):
+            if self._is_traceable(caller, self.truth.runs[run_id]):
                 root = self.truth.root(caller)
                 owner = step.owner.workflow if step.owner else None
                 check(
@@ -195,7 +195,7 @@ class Spending:
                 is_with_family = runs_by_root.setdefault(root, run_id) == run_id
                 check(is_with_family, f"the family of execution {caller.id} ended up in two runs")
 
-    def _is_traceable(self, caller, step):
+    def _is_traceable(self, caller, run):
         """Once n8n has deleted an execution, nothing can say whose it was, or whose parent."""
 
         def is_gone(execution):
@@ -204,7 +204,7 @@ class Spending:
         lineage = [caller, *self.truth.ancestors(caller)]
         if is_gone(caller) and self._was_ever_undescribed(caller):
             return False
-        if self.truth.has_reused_id(caller):
+        if self.truth.has_reused_id(caller) or (run.untraced and is_gone(lineage[-1])):
             return False
         has_gap = any(is_gone(below) and is_gone(above) for below, above in pairwise(lineage[1:]))
         return not has_gap and not any(is_gone(each) and each.retry_of for each in lineage)

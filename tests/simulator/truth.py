@@ -80,8 +80,9 @@ class Truth:
 
     def _executions_of(self, run):
         launched = [e for e in self.engine.history if _launched_as(e) == run.id]
-        roots = {self.root(e) for e in (*self._members.get(run.id, ()), *launched)}
-        return [e for e in self.engine.history if self.root(e) in roots]
+        # One whose ancestors n8n has deleted is a run of its own. `spending` checks that no other is.
+        tops = {*self._members.get(run.id, ()), *launched}
+        return [e for e in self.engine.history if e in tops or tops.intersection(self.ancestors(e))]
 
     def still_going(self, run):
         return any(map(self.is_going, self._executions_of(run)))
@@ -147,7 +148,7 @@ class Truth:
         return next(namesakes) is not execution and execution in self._called_undescribed
 
     def _runs_of(self, root):
-        return [run for run in self.runs.values() if root in self._executions_of(run)]
+        return [run for run in self.runs.values() if root in map(self.root, self._executions_of(run))]
 
     def _may_lose_stop(self, execution):
         if any(run.stop and run.stop.sent_anyway for run in self._runs_of(self.root(execution))):

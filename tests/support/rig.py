@@ -249,6 +249,16 @@ class Rig:
     def sweep(self):
         self.invoke("functions/reconciler", {"source": "aws.events"})
 
+    def doctor(self, check):
+        return [each for each in self.get("/doctor")["findings"] if each["check"] == check]
+
+    @property
+    def alerts(self):
+        return [message["Subject"].removeprefix("runcap: ") for message in self.published]
+
+    def slow_n8n(self, span):
+        self.n8n.fault = lambda request: self.world.sleep(min(span, read_timeout.get() + 1))
+
     def n8n_calls(self, ending=""):
         return [
             request

@@ -11,6 +11,7 @@ import httpx
 
 from tests.support.local import eventually
 from tests.system.cache import CACHE, free_port
+from tests.system.tools import from_conda_forge
 
 VERSION = "2.41.1"
 NODE_MAJOR = 24
@@ -43,9 +44,7 @@ def _node_prefix():
             return Path(node).resolve().parents[1]
     prefix = CACHE / f"node{NODE_MAJOR}"
     if not (prefix / "bin/node").exists():
-        assert shutil.which("micromamba"), f"n8n needs Node {NODE_MAJOR} on PATH, or micromamba to install it"
-        create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
-        subprocess.run([*create, "-p", prefix, f"nodejs={NODE_MAJOR}"], check=True)
+        from_conda_forge(prefix, f"nodejs={NODE_MAJOR}")
     return prefix
 
 
@@ -77,6 +76,7 @@ class RealN8n:
 
     def __init__(self, state, **env):
         self._state, self._env, self._port = Path(state), env, free_port()
+        self._processes = {}
         self.url = f"http://127.0.0.1:{self._port}"
         self.api = httpx.Client(base_url=f"{self.url}/api/v1", trust_env=False, timeout=60)
         self.web = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
@@ -93,17 +93,22 @@ class RealN8n:
         return self
 
     def __exit__(self, *_):
-        if hasattr(self, "_process"):
-            self.kill()
+        for name in reversed(self._processes):
+            self.kill(name)
         self.api.close()
         self.web.close()
 
     def start(self, meanwhile=lambda: None):
+        self._run_n8n("main", "start")
+        eventually(lambda: meanwhile() or self._is_ready(), seconds=180, pause=0.3)
+
+    def _run_n8n(self, name, *arguments, **own_env):
         folder, path = install()
         env = {f"N8N_{name}": "false" for name in _SWITCHED_OFF} | {
             "PATH": path,
             "HOME": str(self._state),
-            "N8N_USER_FOLDER": str(self._state),
+            "N8N_USER_FOLDER": str(self._state / name),
+            "NODE_COMPILE_CACHE": str(CACHE / "n8n-compiled"),
             "N8N_LISTEN_ADDRESS": "127.0.0.1",
             "N8N_HOST": "127.0.0.1",
             "N8N_PORT": str(self._port),
@@ -114,21 +119,28 @@ class RealN8n:
             "N8N_DISABLED_MODULES": f"{_MODULES_OFF},source-control",
         }
         guard = Path(__file__).with_name("loopback_only.cjs")
-        command = ["node", "--require", guard, folder / "node_modules/n8n/bin/n8n", "start"]
-        with (self._state / "n8n.log").open("ab") as log:
-            self._process = subprocess.Popen(
+        command = ["node", "--require", guard, folder / "node_modules/n8n/bin/n8n", *arguments]
+        self._run(name, command, env=env | self._env | own_env)
+
+    def _run(self, name, command, **options):
+        with (self._state / f"{name}.log").open("wb") as log:
+            self._processes[name] = subprocess.Popen(
                 command,
-                cwd=self._state,
-                env=env | self._env,
+                **{"cwd": self._state, **options},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        eventually(lambda: meanwhile() or self._is_ready(), seconds=180, pause=0.3)
+
+    def _log_of(self, name):
+        """Of a process that must still be running."""
+        log = (self._state / f"{name}.log").read_text()
+        assert self._processes[name].poll() is None, log[-3000:]
+        return log
 
     def _is_ready(self):
-        assert self._process.poll() is None, (self._state / "n8n.log").read_text()[-3000:]
+        self._log_of("main")
         try:
             # Readiness comes a moment before the routes do.
             ready = self.web.get("/healthz/readiness").status_code == 200
@@ -136,11 +148,12 @@ class RealN8n:
         except httpx.TransportError:
             return False
 
-    def kill(self):
+    def kill(self, name="main"):
         """`kill -9`, with its task runner."""
-        if self._process.poll() is None:
-            os.killpg(self._process.pid, 9)
-        self._process.wait()
+        process = self._processes[name]
+        if process.poll() is None:
+            os.killpg(process.pid, 9)
+        process.wait()
 
     def create_api_key(self, scopes=None):
         scopes = scopes or self.web.get("/rest/api-keys/scopes").json()["data"]
@@ -170,9 +183,9 @@ class RealN8n:
             eventually(lambda path=path: "POST request" in self.web.get(f"/webhook/{path}").text)
         return workflow_id
 
-    def trigger(self, path, body=None):
-        """The execution's id, from a webhook that replies with it."""
-        return self.web.post(f"/webhook/{path}", json=body or {}).json()["executionId"]
+    def trigger(self, path, body=None, at=""):
+        """The execution's id, from a webhook that replies with it. `at` is another process's URL."""
+        return self.web.post(f"{at}/webhook/{path}", json=body or {}).json()["executionId"]
 
     def execution(self, execution_id, *, data=False):
         return self._call("GET", f"/executions/{execution_id}", params={"includeData": data})

@@ -73,8 +73,8 @@ class Site:
     def charge(self, name="Charge"):
         return w.charge(self.stack.url, self.stack.machine_key, "search", name)
 
-    def trigger(self, workflow):
-        return self.n8n.trigger(self.paths[workflow])
+    def trigger(self, workflow, at=""):
+        return self.n8n.trigger(self.paths[workflow], at=at)
 
     def launch(self, workflow, **body):
         return (
@@ -137,9 +137,9 @@ class Site:
 
 
 @contextmanager
-def open_site(folder, **n8n_env):
+def open_site(folder, kind=RealN8n, **n8n_env):
     providers = Providers()
-    with RealN8n(folder, **n8n_env) as n8n, Server(providers) as upstream:
+    with kind(folder, **n8n_env) as n8n, Server(providers) as upstream:
         config = {
             "defaults": {"max_cost": 5},
             "workflows": {},

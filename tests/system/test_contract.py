@@ -11,7 +11,10 @@ from tests.system.n8n import RealN8n
 
 class Real:
     def __init__(self, n8n):
-        self.n8n, self.url, self.api_key, self._paths = n8n, n8n.url, n8n.api_key, {}
+        self.n8n, self._paths = n8n, {}
+
+    def __getattr__(self, name):
+        return getattr(self.n8n, name)
 
     def path(self, workflow):
         return self._paths[workflow]

@@ -17,7 +17,7 @@ LIMIT = Decimal("0.01")
 
 def model(site, provider="openai"):
     """The base URL is the one edit, exactly as docs/gate.md gives it."""
-    base = f"={site.stack.gate_url}/{{{{ $execution.id }}}}/{provider}"
+    base = f"={site.stack.gate_url}/{w.SUBJECT}/{provider}"
     if provider == "google":
         credential = site.n8n.credential("googlePalmApi", apiKey="provider-key", host=base)
         return w.node("Model", f"{AI}.lmChatGoogleGemini", 1, credential, modelName="models/gemini-2.5-flash")
@@ -98,11 +98,24 @@ def test_a_runaway_overshoots_by_one_call_at_most(site, runaway):
     assert run["cost_consumed"] == float(site.providers.bill)
 
 
+def test_sixty_parallel_sub_workflows_keep_to_the_limit_while_n8ns_api_is_slow(site, monkeypatch):
+    site.providers.latency, slowed = 300, []
+    call = w.call_workflow(publish(site, agent(), trigger=w.sub_trigger()), waits=False)
+    call["parameters"]["mode"] = "each"
+    workflow = site.publish(*w.items(60), call, entry={"max_cost": str(LIMIT), "long_settle": 6})
+    slowly = [lambda request: slowed.append(time.sleep(0.7))]
+    monkeypatch.setitem(site.stack.app.http.event_hooks, "request", slowly)
+    run = site.ended(site.trigger(workflow), seconds=240)
+    print(f"slow n8n: ${site.providers.bill} under ${LIMIT}, with {len(slowed)} calls to its API")
+    assert (LIMIT <= site.providers.bill < LIMIT + CALL, len(slowed) > 60) == (True, True)
+    assert (run["stop_reason"], run["cost_consumed"]) == ("cost", float(site.providers.bill))
+
+
 def test_after_an_operators_terminate_no_new_call_reaches_the_provider(site):
     """HTTP Request sends all its items even after n8n has canceled it."""
     call = w.post("Paid", f"={site.stack.gate_url}/{{{{ $execution.id }}}}/openai/v1/responses")
     call["parameters"]["options"] = {"batching": {"batch": {"batchSize": 1, "batchInterval": 500}}}
-    execution = site.trigger(site.publish(*w.items(20), call))
+    execution = site.trigger(site.publish(*w.items(20), call, entry={"long_settle": 12}))
     site.until(execution, lambda run: run["steps"] >= 3)
     run = site.terminate(execution)
     admitted = run["steps"] + run["calls_in_flight"]
@@ -139,7 +152,7 @@ def test_an_unconfigured_workflow_may_wait_long_between_two_calls(site):
     ],
 )
 def test_n8ns_credential_test_passes_with_no_run(site, kind, field, ending):
-    data = {"apiKey": "provider-key", field: f"={site.stack.gate_url}/{{{{ $execution.id }}}}/{ending}"}
+    data = {"apiKey": "provider-key", field: f"={site.stack.gate_url}/{w.SUBJECT}/{ending}"}
     credential = site.n8n.credential(kind, **data)[kind] | {"type": kind, "data": data}
     assert (
         site.n8n.web.post("/rest/credentials/test", json={"credentials": credential}).json()["data"]["status"]

@@ -36,7 +36,7 @@ def test_a_run_that_hangs_is_stopped_at_its_deadline(site, hang):
     site.providers.latency = 30_000
     request = w.post("Hang", f"{site.upstream.url}/v1/responses")
     node = {"request": request, "short wait": w.wait(60), "long wait": w.wait(3600)}[hang]
-    execution = site.trigger(site.publish(site.charge(), node, entry={"max_time": 4}))
+    execution = site.trigger(site.publish(site.charge(), node, entry={"max_time": 4, "long_settle": 6}))
     run, seen = site.ended(execution), site.n8n.execution(execution)
     assert (run["state"], run["stop_reason"], seen["status"]) == ("terminated", "time", "canceled")
     assert 4 <= seconds_between(seen["startedAt"], seen["stoppedAt"]) < 6

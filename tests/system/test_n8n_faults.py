@@ -10,7 +10,7 @@ N8N_ENV = {"N8N_CONCURRENCY_PRODUCTION_LIMIT": "1"}
 
 def test_a_run_terminated_in_n8ns_queue_never_runs(site):
     blocker = site.trigger(site.publish(site.charge(), w.wait(60)))
-    workflow = site.publish(site.charge(), entry={"webhook": True, "long_settle": 10})
+    workflow = site.publish(site.charge(), entry={"webhook": True})
     queued = site.launch(workflow)
     run = site.until(queued, lambda run: run["executions"])
     assert (run["state"], run["executions"][0]["status"]) == ("queued", "new")

@@ -28,17 +28,22 @@ def run(*command, **options):
     return done.stdout
 
 
-def _installed(name, install):
+def installed(name, install, cache=CACHE):
     """A folder in the cache that `install` has filled, once, however many processes ask for it."""
-    folder = CACHE / name
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{name}.lock").open("w") as lock:
+    folder = cache / name
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".ready").exists():
             shutil.rmtree(folder, ignore_errors=True)
             install(folder)
             (folder / ".ready").touch()
     return folder
+
+
+def from_conda_forge(prefix, *packages):
+    assert shutil.which("micromamba"), f"This needs micromamba, to install {', '.join(packages)}"
+    run("micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", prefix, *packages)
 
 
 @cache
@@ -50,14 +55,12 @@ def python313():
     works = probe and probe.returncode == 0
     if works and (probe.stdout.strip() == "True" or not shutil.which("micromamba")):
         return Path(run(found, "-c", "import sys; print(sys.executable)").strip())
-    assert shutil.which("micromamba"), "This needs python3.13 on PATH, or micromamba to install it"
 
     def install(prefix):
-        create = ("micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge")
-        run(*create, "-p", prefix, "python=3.13.*=*_cp313")
+        from_conda_forge(prefix, "python=3.13.*=*_cp313")
         run(prefix / "bin/python3.13", "-m", "compileall", "-q", prefix / "lib/python3.13")
 
-    return _installed("python313", install) / "bin/python3.13"
+    return installed("python313", install) / "bin/python3.13"
 
 
 def venv(requirements):
@@ -69,7 +72,7 @@ def venv(requirements):
         run(*uv, "venv", "--python", python313(), folder)
         run(*uv, "pip", "install", "--compile-bytecode", "--python", folder / "bin/python", *requirements)
 
-    return _installed(requirements[0].replace("==", "-"), install)
+    return installed(requirements[0].replace("==", "-"), install)
 
 
 def ministack_python():

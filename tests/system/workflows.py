@@ -4,6 +4,7 @@ import json
 import uuid
 from itertools import pairwise
 
+SUBJECT = "{{ $execution.id }}~{{ $nodeId }}~{{ $nodeId ? $workflow.id : '' }}"
 STEP_KEY = "{{ $execution.id }}-{{ $runIndex }}-{{ $itemIndex }}-{{ Math.random() }}"
 
 
@@ -84,9 +85,18 @@ def items(count, name="Items"):
     return listed, node(name, "splitOut", 1, fieldToSplitOut="n")
 
 
-def paid_loop(trigger, charging, turns):
-    """Charges `turns` times, unless it is told to abort."""
-    test = {"leftValue": f"={{{{ !$json.data.abort && $runIndex < {turns - 1} }}}}", "rightValue": ""}
+def _loop(trigger, nodes, condition):
+    test = {"leftValue": f"={{{{ {condition} }}}}", "rightValue": ""}
     test["operator"] = {"type": "boolean", "operation": "true", "singleValue": True}
     again = node("Again?", "if", 2.2, conditions={"combinator": "and", "conditions": [test], "options": {}})
-    return chain(trigger, charging, again, loop_to=charging["name"])
+    return chain(trigger, *nodes, again, loop_to=nodes[0]["name"])
+
+
+def paid_loop(trigger, charging, turns):
+    """Charges `turns` times, unless it is told to abort."""
+    return _loop(trigger, [charging], f"!$json.data.abort && $runIndex < {turns - 1}")
+
+
+def until_done(trigger, *nodes):
+    """Repeats the nodes until the last one's reply has `done`."""
+    return _loop(trigger, nodes, "!$json.done")

@@ -117,6 +117,9 @@ class Execution:
     def wait(self, span: int) -> None:
         """Time in a Wait node, in which nothing executes."""
         engine, self.executing = self.engine, False
+        if span > LONG_WAIT and self.status == "canceled":
+            self.halted = True  # it leaves memory, and nothing wakes a canceled row
+            return
         if span > LONG_WAIT and (self.status == "running" or self.is_falsely_crashed):
             self.status, self.stopped_at = "waiting", engine.world.now()
             self.wakes_at = self.stopped_at + span

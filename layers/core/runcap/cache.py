@@ -10,7 +10,7 @@ from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot,
 from runcap.domain.keys import AccessKey
 from runcap.domain.run import Run
 from runcap.domain.units import DAY, HOUR, MINUTE, SECOND
-from runcap.errors import N8nUnknown
+from runcap.errors import N8nUnreachable
 from runcap.store.settings import StoredConfig
 from runcap.telemetry import logger
 
@@ -108,7 +108,7 @@ class WarmCache:
             logger().exception("The secret cannot be read")
             last = self._secrets.get(stale=True)
             if last is None:
-                raise N8nUnknown("runcap cannot read its secret. See the function's log.") from error
+                raise N8nUnreachable("runcap cannot read its secret. See the function's log.") from error
             return self._secrets.put(last)
 
     def doubt_secrets(self) -> None:
@@ -173,10 +173,10 @@ class WarmCache:
         """A workflow's history, as it stood within the last minute."""
         return self._histories.get(workflow) or self._histories.put(fetch(), workflow)
 
-    def origin(self, snapshot: ExecutionSnapshot, fetch: Callable[[], Origin]) -> Origin:
+    def origin(self, snapshot: ExecutionSnapshot, fetch: Callable[[], Origin | None]) -> Origin | None:
         """Where an execution came from. Its data can be megabytes, so that is fetched once."""
         origin = self._origins.get(snapshot.fingerprint) or fetch()
-        if snapshot.started_at:  # until then, its fingerprint could be another's
+        if origin and snapshot.started_at:  # until then, its fingerprint could be another's
             self._origins.put(origin, snapshot.fingerprint)
         return origin
 

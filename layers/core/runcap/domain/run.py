@@ -293,6 +293,10 @@ class Run(BaseModel):
         spent_unseen = may_have_run_on and not all_at_gate
         return "at_least" if spent_unseen or "unpriced" in tally.marks else "exact"
 
+    def unsettle(self, at: int) -> None:
+        """Begin the wait for quiet again. A slow writer's earlier time must not shorten it."""
+        self.unsettled_at = max(self.unsettled_at or 0, at)
+
     def note(self, now: int, kind: str, actor: str, text: str, *, alert: bool = False) -> None:
         """Add an event to its audit trail. It is stored with the change that is being made."""
         self.events.append(AuditEvent(at=now, kind=kind, actor=actor, text=text, run=self.id, alert=alert))

@@ -18,7 +18,7 @@ def find_execution(app: Services, run: Run) -> Run:
     n8n, launch, asked_at = app.n8n, run.launch, app.now()
     assert launch and launch.sent_at and run.workflow
     for listed in _candidates(app, run, run.workflow, since=launch.sent_at - MINUTE):
-        is_ours = run_assignment.origin_of(app, n8n, listed).launched_run == run.id
+        is_ours = run_assignment.launch_answered_by(app, n8n, listed) == run.id
         snapshot = n8n.find(listed.id) if is_ours else None
         if snapshot:
             run_assignment.assign(app, n8n, snapshot, label=run.id)

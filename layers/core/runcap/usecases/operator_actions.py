@@ -49,8 +49,7 @@ def attest(app: Services, run: Run, actor: str, note: str | None) -> Run:
         raise Conflict("n8n is answering about this run, so it ends on n8n's word. Terminate it instead.")
     _refuse_if_live_in_n8n(app, run)
     run = metering.recount(app, run, app.ledger.steps(run.id))
-    if run.trouble:
-        app.runs.remember_attested(run, app.now())
+    app.runs.remember_attested(run, app.now())
     run = app.runs.change(run, close, version=run.tally.version)
     if run.outcome is None:
         raise Conflict("This run has just been active, so it is still running.")

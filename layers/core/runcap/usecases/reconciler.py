@@ -106,7 +106,9 @@ class _Pass:
     def _identify(self) -> None:
         app, execution, named = self.app, self.run.executions[0], self.run.named_workflow
         snapshot = app.n8n.read(execution.id, named) if named else app.n8n.find(execution.id)
-        if snapshot is None or not execution.is_same(snapshot):
+        link = app.links.get(execution.id)
+        id_has_passed_on = link is not None and link.run != self.run.id  # after a reset of n8n's database
+        if snapshot is None or id_has_passed_on or not execution.is_same(snapshot):
             gone = ExecutionSnapshot(execution.id, "gone")
             self._change(partial(lifecycle.record_answer, snapshot=gone))
             return

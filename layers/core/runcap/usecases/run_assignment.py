@@ -59,11 +59,14 @@ def assign(
     """Put an execution that n8n has described into its run, with any ancestors that are not there yet.
 
     `label` is the run id that a launched workflow sends. With `only_if_watched`, a family that has
-    no run and no configured workflow is left alone, and the result is None.
+    no run and no configured workflow is left alone, and the result is None. So it is for a
+    sub-workflow that n8n stops showing before it has named its parent.
     """
     for _ in range(MAX_RACES):
         lineage, run = _trace(app, n8n, snapshot)
         top = lineage[0]
+        if run is None and len(lineage) == 1 and top.is_untraceable:
+            return None
         role: Role = top.link.role if run and top.link else "root"
         if run is None:
             launched = _launched_run(app, n8n, top.snapshot, label)
@@ -92,9 +95,15 @@ def assign_listed(
     return assign(app, app.n8n, snapshot, only_if_watched=only_if_watched) if snapshot else None
 
 
-def origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin:
-    """The execution's parent, and the launch that it answers. Empty if n8n no longer has it."""
-    return app.cache.origin(snapshot, fetch=lambda: n8n.origin(snapshot.id) or Origin())
+def _origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin | None:
+    """The execution's parent, and the launch that it answers. None if n8n no longer shows it."""
+    return app.cache.origin(snapshot, fetch=lambda: n8n.origin(snapshot.id))
+
+
+def launch_answered_by(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> str | None:
+    """The id of the launched run that the execution's webhook body names."""
+    origin = _origin_of(app, n8n, snapshot)
+    return origin.launched_run if origin else None
 
 
 def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list[_Member], Run | None]:
@@ -108,7 +117,9 @@ def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list
         if run and not run.provisional:
             return lineage, run
         if snapshot.status != "unknown":
-            above = _known_ancestors(app, n8n, snapshot) or above
+            named = _known_ancestors(app, n8n, snapshot)
+            lineage[0] = member._replace(is_untraceable=named is None)
+            above = above if named is None else named
         if not above:
             return lineage, None
         nearest = above.pop(0)
@@ -131,11 +142,13 @@ def _stored_for(app: Services, snapshot: ExecutionSnapshot) -> tuple[_Member, Ru
     return member, app.runs.get(run.merged_into) if run.merged_into else run
 
 
-def _known_ancestors(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> list[Ancestor]:
-    """Those that the execution names, nearest first."""
+def _known_ancestors(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> list[Ancestor] | None:
+    """Those that the execution names, nearest first. None if n8n no longer shows it."""
     if snapshot.retry_of:
         return [Ancestor(snapshot.retry_of, snapshot.workflow)]
-    origin = origin_of(app, n8n, snapshot) if snapshot.is_sub_workflow else Origin()
+    origin = _origin_of(app, n8n, snapshot) if snapshot.is_sub_workflow else Origin()
+    if origin is None:
+        return None
     if origin.parent is None:
         return []
     parent = Ancestor(origin.parent, origin.parent_workflow or "unsaved")
@@ -165,7 +178,7 @@ def _launched_run(app: Services, n8n: "N8n", root: ExecutionSnapshot, label: str
     run = _run_awaiting(app, root, label)
     is_launchable = root.mode == "webhook" and app.cache.config().entry(root.workflow).webhook
     if run is None and is_launchable:
-        return _run_awaiting(app, root, origin_of(app, n8n, root).launched_run)
+        return _run_awaiting(app, root, launch_answered_by(app, n8n, root))
     return run
 
 
@@ -208,7 +221,7 @@ def _begin(app: Services, new: Run, root: ExecutionSnapshot, link: ExecutionLink
     run = app.runs.create(new)
 
     def identify(run: Run) -> None:
-        lifecycle.identify(run, now, workflow, new.terms)
+        lifecycle.identify(run, now, workflow, new.terms, untraced=new.untraced)
         lifecycle.record_answer(run, now, root)
 
     if run.provisional and not run.merged_into:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from runcap.domain.executions import ExecutionLink
 from runcap.domain.run import Run
-from runcap.domain.units import SECOND
+from runcap.domain.units import MINUTE, SECOND
 from runcap.errors import Invalid, N8nUnknown, N8nUnreachable, Unavailable
 from runcap.services import Services
 from runcap.usecases import run_assignment
@@ -46,10 +46,13 @@ def run_of(
 
 
 def _may_be_outdated(app: Services, run: Run, *, at_gate: bool) -> bool:
-    if run.provisional and at_gate:
+    if run.all_over:
+        return True
+    has_just_called = app.now() - run.tally.active_at < MINUTE
+    if run.provisional and at_gate and has_just_called and not run.stop:
         return not app.cache.controls().n8n.is_down
     # n8n has been away, and may have come back with a new database that uses this id again.
-    return run.trouble is not None
+    return run.trouble is not None or (run.provisional and at_gate)
 
 
 def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: bool, must_exist: bool) -> bool:
@@ -61,8 +64,7 @@ def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: boo
         n8n = app.n8n.within(time_left, each=time_left)
         try:
             snapshot = n8n.find(execution_id)
-            if snapshot:
-                run_assignment.assign(app, n8n, snapshot, label=label)
+            run = run_assignment.assign(app, n8n, snapshot, label=label) if snapshot else None
         except N8nUnreachable:
             if not is_worth_waiting:
                 return False
@@ -77,7 +79,7 @@ def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: boo
                 raise Invalid(
                     f"n8n has no execution {execution_id}, or runcap's key for n8n cannot see its workflow."
                 )
-            return snapshot is not None
+            return run is not None
 
 
 def _begin_provisional(app: Services, execution_id: str, link: ExecutionLink | None) -> None:

@@ -50,7 +50,7 @@ def _record_cancel(run: Run, now: int, execution: Execution, *, is_news: bool, h
         ran_for = (execution.stopped_at or 0) - execution.started_at
         run.stopped_early |= ran_for < WAKING
     if is_news:
-        run.unsettled_at = now
+        run.unsettle(now)
         if execution is run.newest and run.outcome is None:
             request_stop(run, now, None, N8N, "It was canceled in n8n.")
 

@@ -51,7 +51,8 @@ def stop_called(run: Run, now: int, attempts: Sequence[StopAttempt]) -> None:
     _count_round(run.stop, now)
     for attempt in attempts:
         if attempt.accepted:
-            run.stop.reached, run.unsettled_at = True, now
+            run.stop.reached = True
+            run.unsettle(now)
         if attempt.accepted is not False:  # one with no answer may have landed too
             run.stopped_early |= attempt.snapshot.is_waking(now) or attempt.prospect == "unsure"
         if attempt.accepted is not None:
@@ -104,7 +105,7 @@ def record_lingering_nodes(run: Run, now: int, execution_id: str, nodes: Sequenc
     before = run.lingering_nodes
     run.lingering_nodes = list(dict.fromkeys([*before, *unseen]))[:MAX_LINGERING_NODES]
     if run.lingering_nodes != before:
-        run.unsettled_at = max(run.unsettled_at or 0, execution.over_since or now)
+        run.unsettle(execution.over_since or now)
         run.note(now, "settling", RUNCAP, f"Waiting out {wording.lingering_nodes(run)}")
 
 

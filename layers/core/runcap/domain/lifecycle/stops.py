@@ -70,7 +70,7 @@ def acts_after_end(run: Run, now: int) -> None:
         return
     if not run.ended_unconfirmed:
         request_stop(run, now, None, RUNCAP, "It was active after its end.")
-        run.unsettled_at = now
+        run.unsettle(now)
     reopen(run, now, "A call arrived after it had ended.")
 
 
@@ -78,4 +78,4 @@ def call_refused(run: Run, now: int) -> None:
     """Begin the wait for quiet again, since a refused call shows that a node is still running."""
     acts_after_end(run, now)
     if run.unsettled_at or run.doubts:
-        run.unsettled_at = now
+        run.unsettle(now)
