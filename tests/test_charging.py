@@ -372,3 +372,17 @@ def test_a_run_keeps_the_limits_that_it_began_with(rig):
     assert (rig.log_step(first)["max_cost"], rig.log_step(first)["max_time"]) == (1, None)
     later = rig.log_step(rig.start())
     assert (later["max_cost"], later["max_time"]) == (7, 90)
+
+
+def test_a_step_keeps_its_error_and_duration_and_a_negative_size_costs_nothing(rig):
+    execution = rig.start()
+    rig.log_step(
+        execution, "tts", input_size=-5, status="error", error_message="No voice", duration_seconds=1.5
+    )
+    (step,) = rig.steps(execution)
+    assert (step["cost"], step["error_message"], step["duration_seconds"]) == (0, "No voice", 1.5)
+
+
+def test_steps_with_no_key_each_count(rig):
+    execution = rig.start()
+    assert [rig.log_step(execution, idempotency_key=None)["cost_consumed"] for _ in range(2)] == [0.1, 0.2]

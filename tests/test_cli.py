@@ -13,6 +13,7 @@ from botocore.client import BaseClient
 from botocore.exceptions import ClientError, NoCredentialsError
 
 from runcap.aws import clients
+from runcap.domain.n8n_traits import N8nTraits
 from runcap.store.status import Sweep
 from runcap.usecases import configuration
 from runcap_cli.commands import watching
@@ -75,7 +76,7 @@ def runcap(local, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RUNCAP_URL", local.stack.url)
     monkeypatch.setenv("RUNCAP_OPERATOR_KEY", local.stack.operator_key)
-    for name in ("N8N_API_KEY", "N8N_WEBHOOK_SECRET", "RUNCAP_ALERT_WEBHOOK", "FORCE_COLOR"):
+    for name in ("N8N_API_KEY", "N8N_WEBHOOK_SECRET", "RUNCAP_ALERT_WEBHOOK", "N8N_HEADERS", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(watching, "POLL_SECONDS", 0.1)
 
@@ -445,3 +446,31 @@ def test_an_address_that_is_not_runcap_exits_6(runcap, monkeypatch):
     result = runcap("budgets")
     assert result.code == 6
     assert "No answer" in result.err
+
+
+def test_a_withheld_stop_is_sent_only_on_a_yes(runcap, local):
+    local.engine.add("unheld", nodes.charge("search"), nodes.wait(60_000))
+    execution = local.engine.start("unheld", held=False)
+    run = eventually(lambda: runcap("runs", "list", "--execution", execution.id, "--json").json)[0]["id"]
+    runcap("runs", "terminate", run, "--force")
+    eventually(lambda: "n8n cannot stop execution" in runcap("runs", "show", run).out)
+    refused = [runcap("runs", "stop-anyway", run).code, runcap("runs", "stop-anyway", run, typed="n\n").code]
+    assert (refused, execution.status) == ([2, 1], "running")
+    assert runcap("runs", "stop-anyway", run, "--yes").code == 0
+    eventually(lambda: execution.status == "canceled")
+    eventually(lambda: runcap("runs", "attest", run).code == 0)
+    local.stack.app.status.change_controls(lambda controls: setattr(controls, "n8n", N8nTraits()))
+    local.stack.app.cache.forget_controls()
+
+
+def test_terminating_a_sub_workflow_names_the_way_to_its_parents(runcap, local):
+    local.engine.add("inner", nodes.wait(60_000))
+    local.engine.add("outer", nodes.sub_workflow("inner"))
+    root = local.engine.start("outer")
+    eventually(lambda: local.engine.history[-1].parent is root)
+    assert "--include-parents" in runcap("runs", "terminate", "--workflow", "inner").err
+    assert (
+        "Runs asked to stop: 1."
+        in runcap("runs", "terminate", "--workflow", "inner", "--include-parents").out
+    )
+    eventually(lambda: root.status == "canceled")

@@ -13,6 +13,7 @@ import httpx
 import pytest
 
 from runcap.domain.money import DOLLAR
+from runcap.domain.n8n_traits import N8nTraits
 from runcap.domain.run import Run
 from runcap.domain.spend import local_day
 from runcap.domain.steps import Owner, Step
@@ -660,3 +661,42 @@ def test_a_test_alert_says_which_channel_took_it(local, operator):
     assert "The SNS topic took the test alert." in operator.post("/alerts/test").text
     with patch.object(local.stack.app.topic, "send", return_value=False):
         assert "The SNS topic did not take the test alert." in operator.post("/alerts/test").text
+
+
+def test_a_withheld_stop_is_explained_and_is_sent_only_once_confirmed(local, operator, monkeypatch):
+    run = start(local, "plain")
+    execution = local.engine.executions[stored(local, run).newest.id]
+    monkeypatch.setattr(execution, "held", False)
+    operator.post(f"/runs/{run}/terminate")
+    eventually(lambda: stored(local, run).cannot_be_stopped)
+    assert "No stop has been sent, since n8n would lose it." in operator.get(f"/runs/{run}").text
+    assert eventually(lambda: "n8n cannot stop some executions" in operator.get("").text)
+    assert (operator.post(f"/runs/{run}/stop-anyway").status, execution.status) == (400, "running")
+    operator.post(f"/runs/{run}/stop-anyway", understood="on")
+    eventually(lambda: stored(local, run).doubts)
+    assert "n8n cannot confirm this run's end." in operator.get(f"/runs/{run}").text
+    assert "Ended unknown." in operator.post(f"/runs/{run}/attest", checked="on").text
+    local.stack.app.status.change_controls(lambda controls: setattr(controls, "n8n", N8nTraits()))
+    local.stack.app.cache.forget_controls()
+
+
+def test_a_second_operator_is_told_who_came_first(local, operator, new_browser, monkeypatch):
+    run, second = start(local, "plain"), new_browser(new_key(local, "operator")[1])
+    monkeypatch.setattr(local.n8n, "fault", lambda request: reply(503, {}))
+    operator.post(f"/runs/{run}/terminate")
+    assert "operator had already terminated this run." in second.post(f"/runs/{run}/terminate").text
+    eventually(lambda: stored(local, run).trouble)
+    operator.post(f"/runs/{run}/attest", checked="on")
+    assert "operator had already attested this run." in second.post(f"/runs/{run}/attest", checked="on").text
+
+
+def test_terminating_all_of_a_sub_workflow_offers_its_parents(local, operator):
+    local.engine.add("inner", nodes.charge("search"), nodes.wait(MINUTE))
+    local.engine.add("outer", nodes.sub_workflow("inner"))
+    root = local.engine.start("outer")
+    run = eventually(lambda: local.stack.app.links.get(root.id)).run
+    offer = operator.post("/workflows/inner/terminate", reason="Wrong list")
+    assert (f"/console/runs/{run}" in offer.all("a", "href"), stored(local, run).stop) == (True, None)
+    form = {name: offer.value(name) for name in ("include_parents", "reason")}
+    assert "Asked 1 run to stop." in operator.post("/workflows/inner/terminate", **form).text
+    assert stored(local, run).stop.text == "Wrong list"

@@ -283,3 +283,76 @@ def test_a_run_inherits_what_was_asked_of_its_provisional_child():
 def test_how_far_a_cost_can_be_trusted(marks, canceled, basis):
     run = spend(running(), 1, marks=marks) if marks else running()
     assert ended(run, "canceled" if canceled else "success").cost_basis == basis
+
+
+@pytest.mark.parametrize(("wakes_in", "quiet_after"), [(2, 300), (2.001, 5)])
+def test_a_stop_just_before_a_wait_ends_may_be_lost_and_so_settles_long(wakes_in, quiet_after):
+    run, asleep = running(), answer("waiting", stopped=1, wakes_at=at(100 + wakes_in))
+    terminate(run, 100)
+    lifecycle.stop_called(run, at(100), [lifecycle.StopAttempt(asleep, "sure", True)])
+    assert (run.quiet_at, run.stop.reached) == (at(100 + quiet_after), True)
+
+
+def test_a_slow_writers_record_of_a_stop_does_not_shorten_the_wait():
+    run = running()
+    terminate(run, 0)
+    for when in (3, 1):
+        lifecycle.stop_called(run, at(when), [lifecycle.StopAttempt(answer("running"), "sure", True)])
+    assert run.quiet_at == at(8)
+
+
+def test_the_waits_before_two_retries_add_up():
+    run = running()
+    for failed, retry, when in (("1", "2", 10), ("2", "3", 110)):
+        lifecycle.record_answer(run, at(when), answer("error", failed, started=when - 10, stopped=when))
+        lifecycle.join(
+            run, at(when + 90), answer("running", retry, started=when + 90, retry_of=failed), "retry"
+        )
+    assert run.elapsed(at(205)) == 25_000
+
+
+@pytest.mark.parametrize("cause", ["pause", "terminate"])
+def test_a_run_that_hears_why_it_must_stop_gets_two_seconds_to_end_cleanly(cause):
+    run = running()
+    if cause == "pause":
+        lifecycle.check_block(run, at(1), SpendingBlock(reason="pause", text="Paused."))
+    else:
+        lifecycle.workflow_terminates(run, at(1), "Gave up")
+    assert run.stop.force_at == at(3)
+
+
+def test_a_block_lapses_at_the_very_end_of_its_period():
+    block = SpendingBlock(reason="budget", text="Spent.", until=at(10))
+    assert [block.applies_to("flow", None, at(when)) for when in (9.999, 10)] == [True, False]
+
+
+def test_a_call_of_a_live_run_is_no_offence():
+    run = running()
+    lifecycle.acts_after_end(run, at(1))
+    assert (run.stop, trail(run)) == (None, [])
+
+
+def test_a_late_look_shows_a_time_breach_only_once_n8n_has_answered():
+    run = running(max_time=5)
+    assert run.breach(at(10)) is None
+    lifecycle.record_answer(run, at(10), answer("success", stopped=8))
+    assert run.breach(at(10)) == "time"
+
+
+def test_a_merged_root_hands_on_its_claims_and_its_wait_and_can_then_expire():
+    run, merged = launched(), provisional()
+    lifecycle.workflow_terminates(merged, at(1), "Gave up")
+    lifecycle.workflow_completes(merged, at(1))
+    merged.unsettle(at(2))
+    lifecycle.join(run, at(3), answer("running", "2"), "root")
+    lifecycle.inherit(run, at(3), merged)
+    lifecycle.finish_merge(merged, at(3))
+    assert (run.completed, run.stop.reached, run.unsettled_at, merged.ended_at) == (True, True, at(2), at(3))
+
+
+def test_only_an_unsent_launch_fails_for_want_of_its_webhook():
+    unsent, sent = launched(), launched()
+    lifecycle.mark_sent(sent, at(1), CONFIG.entry("flow"), "hash")
+    for run in (unsent, sent):
+        lifecycle.fail_unsent(run, at(2))
+    assert (unsent.outcome, "webhook" in unsent.cause, sent.outcome) == ("failed", True, None)

@@ -80,3 +80,13 @@ def test_a_launchs_place_is_freed_after_the_short_wait(make_rig):
     assert len(rig.engine.history) == 1
     rig.advance(3)
     assert (rig.run(first)["state"], len(rig.engine.history)) == ("stopping", 2)
+
+
+def test_a_refused_gate_call_shows_that_a_node_still_runs_and_begins_the_wait_again(rig):
+    execution = rig.start("flow", DIME, nodes.wait(MINUTE))
+    rig.terminate(execution)
+    for _ in range(5):
+        rig.advance(4)
+        assert (rig.run(execution)["state"], rig.chat(execution).status_code) == ("stopping", 402)
+    rig.advance(45)
+    assert (rig.run(execution)["state"], rig.alerts) == ("terminated", ["Run stopped"])

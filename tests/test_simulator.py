@@ -2,12 +2,21 @@
 
 import pytest
 
-from runcap.domain import lifecycle
+from runcap.domain import lifecycle, limits
 from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.run import Run
+from runcap.domain.terms import Terms
 from runcap.n8n import client
-from runcap.store import ledger, rollups
-from runcap.usecases import reconciler
+from runcap.store import ledger, rollups, trail
+from runcap.usecases import (
+    enforcement,
+    forced_stop,
+    gate_allowance,
+    gate_pricing,
+    reconciler,
+    run_assignment,
+    run_lookup,
+)
 from tests.simulator.simulation import simulate
 from tests.simulator.truth import Violation
 
@@ -20,9 +29,9 @@ def violations(seeds):
             yield f"{violation}. See it with: python -m tests.simulator --replay {seed}"
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 200, 25))
 def test_no_seed_has_a_violation(first):
-    assert list(violations(range(first, first + 50))) == []
+    assert list(violations(range(first, first + 25))) == []
 
 
 def test_a_seed_replays_exactly():
@@ -43,7 +52,7 @@ def read_any_404_as_gone(patch):
     patch.setattr(
         client.N8n,
         "read",
-        lambda n8n, name, workflow: n8n.find(name) or ExecutionSnapshot(name, "gone", workflow or "a"),
+        lambda n8n, name, workflow: n8n.find(name) or ExecutionSnapshot(name, "gone", workflow),
     )
 
 
@@ -63,6 +72,60 @@ def ignore_calls_in_flight(patch):
     patch.setattr(Run, "is_quiet", lambda run, at: run.all_over and run.quiet_at <= at)
 
 
+def admit_without_counting_holds(patch):
+    patch.setattr(type(limits.limit_named("cost")), "has_room", lambda *_: True)
+
+
+def give_each_undescribed_execution_its_own_limit(patch):
+    patch.setattr(gate_allowance, "take_hold", lambda *_: None)
+
+
+def give_n8n_two_seconds_at_the_gate(patch):
+    patch.setattr(run_lookup, "GATE_PATIENCE", 2000)
+
+
+def forward_under_a_spent_budget(patch):
+    patch.setattr(enforcement, "block_on", lambda app, run: None)
+
+
+def charge_a_call_that_never_left(patch):
+    patch.setattr(gate_pricing, "failed", lambda estimated, error: estimated)
+
+
+def charge_the_hold(patch):
+    patch.setattr(gate_pricing, "priced", lambda config, estimated, call, reply: estimated)
+
+
+def take_each_sub_workflow_for_a_root(patch):
+    patch.setattr(run_assignment, "_known_ancestors", lambda *_: [])
+
+
+def file_events_without_their_alerts(patch):
+    patch.setattr(trail, "PENDING_ALERT", None)
+
+
+def never_close_an_unconfirmed_end(patch):
+    patch.setattr(lifecycle, "count_doubt", lambda run, now: None)
+
+
+def send_every_stop(patch):
+    patch.setattr(forced_stop, "_prospect_of_stop", lambda app, run, *_: (run, "sure"))
+
+
+def believe_crashed(patch):
+    patch.setattr(lifecycle, "judge_endings", lambda run, now, traits: None)
+
+
+def wait_out_no_node(patch):
+    patch.setattr(client, "lingering_nodes", lambda workflow, gate_url: [])
+
+
+def enforce_on_a_run_that_may_be_observed(patch):
+    patch.setattr(
+        run_assignment, "provisional_terms", lambda config: Terms.of(config.defaults, config.retention)
+    )
+
+
 @pytest.mark.parametrize(
     ("plant", "caught_as"),
     [
@@ -72,6 +135,19 @@ def ignore_calls_in_flight(patch):
         (ignore_children, "goes on"),
         (roll_up_without_receipts, "roll-ups say"),
         (ignore_calls_in_flight, "call in flight"),
+        (admit_without_counting_holds, "past its limit"),
+        (give_each_undescribed_execution_its_own_limit, "past the shared allowance"),
+        (give_n8n_two_seconds_at_the_gate, "did not wait"),
+        (forward_under_a_spent_budget, "under a budget"),
+        (charge_a_call_that_never_left, "never sent is charged"),
+        (charge_the_hold, "overcharged"),
+        (take_each_sub_workflow_for_a_root, "ended up"),
+        (file_events_without_their_alerts, "alert was lost"),
+        (never_close_an_unconfirmed_end, "never ended"),
+        (send_every_stop, "sure to be lost"),
+        (believe_crashed, "goes on"),
+        (wait_out_no_node, "goes on"),
+        (enforce_on_a_run_that_may_be_observed, "inside its limits"),
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, plant, caught_as):

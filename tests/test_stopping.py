@@ -397,3 +397,14 @@ def test_records_expire_after_the_retention_and_never_while_the_run_is_live(make
     rig.advance(6)
     assert min(expiries().values()) == expiries()[f"RUN#{run_id}", "RUN"]
     assert abs(min(expiries().values()) - (rig.world.now() + 24 * HOUR)) < 10_000
+
+
+def test_a_run_that_is_slow_to_end_does_not_gather_chains_of_timers(rig):
+    execution = rig.start()
+    rig.log_step(execution)
+    rig.n8n.fault = answer_with(reply(500, {}), "/stop")
+    rig.terminate(execution)
+    rig.advance(20 * 60)
+    rig.calls.clear()
+    rig.advance(10 * 60)
+    assert len(rig.n8n_calls("/stop")) <= 31

@@ -3,11 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from runcap.store.table import FORMAT
 from runcap_cli.standin import nodes
 from tests.support.rig import ENV
 
 TABLES = (ENV["LEDGER_TABLE"], ENV["SETTINGS_TABLE"])
-FORMAT_1 = Path(__file__).parent / "recordings/format_1.json"
+RECORDINGS = Path(__file__).parent / "recordings"
 CONFIG = """
 defaults: {max_cost: 20}
 workflows: {flow: {webhook: flow, concurrency: 1, client: acme}}
@@ -44,9 +47,10 @@ def test_the_simulators_dynamodb_ends_up_as_moto_does(make_rig, moto_dynamodb):
     assert {item["fmt"]["N"] for item in contents(moto_dynamodb).values()} == {"2"}
 
 
-def test_records_of_format_1_open_whole(make_rig):
-    """The file is never written again. A new format gets a file of its own."""
-    stored, rig = json.loads(FORMAT_1.read_text()), make_rig()
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_records_of_every_format_open_whole(make_rig, number):
+    """A file is never written again. A new format gets a file of its own."""
+    stored, rig = json.loads((RECORDINGS / f"format_{number}.json").read_text()), make_rig()
     for table, item in stored["items"]:
         rig.dynamodb.put_item(TableName=table, Item=item)
     rig.go_cold()

@@ -6,7 +6,6 @@ from functools import partial
 import httpx
 
 from runcap.domain.units import MINUTE, SECOND
-from runcap.n8n.client import TIMEOUT
 from runcap_cli.local.server import Response
 from runcap_cli.standin.api import reply
 from tests.support.memory_dynamodb import error
@@ -108,19 +107,21 @@ class Faults:
         return do()
 
     def _watched_n8n(self, request, do):
-        began_at, failed = self.world.now(), True
+        """Note when n8n gives runcap grounds for going on without it. Mere slowness gives the gate none."""
+        current, began_at, refused = invocation.get(), self.world.now(), True
         try:
             answer = self._n8n(request, do)
-            is_late = self.world.now() - began_at >= read_timeout.get() - 2 * SECOND
-            failed = (
-                answer in BAD_ANSWERS or not self.rig.engine.up or (is_late and read_timeout.get() <= TIMEOUT)
-            )
+            refused = answer in BAD_ANSWERS or not self.rig.engine.up
             return answer
         finally:
-            if failed:
-                invocation.get().n8n_failed_it = True
-                if invocation.get().function in ("functions/gate", "functions/reconciler"):
-                    self.n8n_failed_at = self.world.now()
+            now = self.world.now()
+            timed_out = now - began_at >= read_timeout.get() - 2 * SECOND  # a stall may yet add that
+            current.n8n_failed_it |= refused or timed_out
+            has_waited_enough = (
+                current.function == "functions/reconciler" or now - current.began_at > 20 * SECOND
+            )
+            if refused or (timed_out and has_waited_enough):
+                self.n8n_failed_at = now
 
     def _n8n(self, request, do):
         if request.path.startswith("/webhook/"):

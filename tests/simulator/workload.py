@@ -28,9 +28,11 @@ BUSY_FOR = 100 * SECOND
 
 
 def random_config(random):
+    amounts = random.choice([["0.04", "0.06"], ["0.04", "0.25", "0.6", "3"]])
+
     def entry(workflow):
         limits = {
-            "max_cost": random.choice([None, "0.04", "0.25", "0.5", "3"]),
+            "max_cost": random.choice([None, *amounts]),
             "max_time": random.choice([None, 8, 70]),
         }
         launch = {"webhook": workflow, "concurrency": random.choice([None, 1, 2]), "agents": AGENTS}
@@ -39,7 +41,7 @@ def random_config(random):
     budget = {"period": random.choice(["day", "month"]), "max_cost": "0.8", "mode": _mode(random)}
     return Config.model_validate(
         {
-            "defaults": {"max_cost": random.choice(["0.06", "0.6"])},
+            "defaults": {"max_cost": random.choice(amounts)},
             "workflows": {workflow: entry(workflow) for workflow in ROOTS[:2]},
             "prices": {"services": {"dime": {"per_call": "0.10"}}},
             "budgets": [budget] if random.random() < 0.4 else [],
@@ -49,7 +51,7 @@ def random_config(random):
 
 
 def _mode(random):
-    return "observe" if random.random() < 0.1 else "enforce"
+    return "observe" if random.random() < 0.2 else "enforce"
 
 
 class Workload:
@@ -132,7 +134,8 @@ class Workload:
             elif kind == "wait":
                 made.append(nodes.wait(random.choice([SECOND] if self._short else [9 * SECOND, 80 * SECOND])))
             elif kind == "child" and children:
-                made.append(nodes.sub_workflow(random.choice(children), waits=random.random() < 0.5))
+                call = nodes.sub_workflow(random.choice(children), waits=random.random() < 0.4)
+                made += [call] * (random.choice([1, 1, 3]) if len(children) > 1 else 1)
             elif kind == "terminate" and random.random() < 0.3:
                 made.append(nodes.terminate)
         return made
@@ -174,10 +177,12 @@ class Workload:
         if self._in_queue_mode:
             kinds += [self._restart, self.engine.recover, self.engine.recover, self.engine.kill_worker]
             kinds += [self._terminate, self._stop_anyway]
-            self._recover_every(random.choice([2, 10]) * MINUTE)
+            self._recover_every(random.choice([20 * SECOND, 10 * MINUTE]))
         for start in starts:
             at = random.randint(0, BUSY_FOR - 30 * SECOND)
             self.rig.world.spawn(start, after=at)
+            if random.random() < 0.1:
+                self.rig.world.spawn(self._outage, after=at)
             for kind in random.sample(kinds, random.randint(0, 2)):
                 self.rig.world.spawn(kind, after=at + random.choice([10, 60, 900, 4000, 12_000, 28_000]))
 
