@@ -163,7 +163,7 @@ class Contract(_Probe):
         assert [each.id for each in self.n8n.executions(workflowId=quick)] == ended[::-1]
         assert list(self.n8n.executions(workflowId=slow)) == []
         assert list(self.n8n.executions(workflowId=slow, status="running")) == [
-            running._replace(created_at=None)
+            running._replace(created_at=None, version=None)
         ]
         assert [self.n8n.origin(name).launched_run for name in (ended[0], running.id)] == ["run-2", "run-3"]
 
@@ -175,20 +175,18 @@ class Contract(_Probe):
         assert not self.n8n.stop(name)
         assert self.n8n.read(name, "deletedWorkflow1").status == "gone"
 
-    def test_an_unsaved_execution_is_gone_at_its_cancel_while_its_node_runs_on(self):
-        workflow = self.publish(request("item", 0.3, items=8), saves=False)
+    def test_an_unsaved_execution_that_is_canceled_is_kept(self):
+        workflow = self.publish(request("slow", 1), saves=False)
         name = self.start(workflow)
         eventually(lambda: self.sink.hits)
         assert self.n8n.stop(name)
-        gone = eventually(lambda: (found := self.n8n.read(name, workflow)).status == "gone" and found)
-        assert len(self.sink.hits) < 8
-        assert [node.name for node in self.n8n.lingering_nodes(gone, "http://gate.test")] == ["item"]
-        eventually(lambda: len(self.sink.hits) == 8)
+        time.sleep(1.5)
+        assert self.n8n.read(name, workflow).status == "canceled"
 
     def test_an_execution_shows_its_nodes_and_each_reply_n8ns_clock(self):
         self.n8n.connection.clock_offset = None
         found = self.until(self.start(self.publish(request("fine"), ("wait", 50))), "running")
-        assert [node.name for node in self.n8n.lingering_nodes(found, "http://gate.test")] == ["fine"]
+        assert [node.name for node in self.n8n.lingering_nodes(found.id, "http://gate.test")] == ["fine"]
         assert (found.clock_offset, self.n8n.age(), self.n8n.crashed()) == (0, "supported", [])
 
     def test_a_sub_workflow_names_its_grandparent_past_an_unsaved_parent(self):

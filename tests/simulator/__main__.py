@@ -1,6 +1,7 @@
 """`python -m tests.simulator --seeds 10000`, or `--replay SEED` for one seed with its audit trails."""
 
 import argparse
+import gc
 import os
 import sys
 from collections import Counter
@@ -27,6 +28,7 @@ def main():
     if options.replay is not None:
         simulate(options.replay, trace=print)
         return 0
+    gc.set_threshold(50_000)  # a seed makes little garbage, and collecting it often takes a tenth of the time
     failures, outcomes = 0, Counter()
     with Pool(maxtasksperchild=20) as pool:
         for seed, failure, ended in pool.imap(

@@ -136,9 +136,6 @@ class Truth:
         # A lost stop reads as any other, until n8n has shown that it loses them.
         if is_lost and not self.controls.n8n.loses_stops(now):
             self._unseen_cancels.add(execution)
-        # An unsaved execution is deleted at its cancel, and reads as one that has ended.
-        if not by_runcap and not execution.workflow.saves:
-            self._unseen_cancels.add(execution)
         self._engine_stop(execution)
         self._canceled_at[execution] = now
 

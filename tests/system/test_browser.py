@@ -16,6 +16,7 @@ from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
 from tests.support.local import eventually, with_stand_in
+from tests.system.workflows import SUBJECT
 
 CONFIG = """
 defaults: {max_cost: 5, settle: 1s, long_settle: 1s}
@@ -175,7 +176,7 @@ def test_the_text_for_n8n_is_copied_exactly(local, page):
     page.get_by_label("Copy: openai").click()
     expect(page.get_by_label("Copy: openai")).to_have_text("Copied")
     copied = page.evaluate("navigator.clipboard.readText()")
-    assert re.fullmatch(r"http://[\d.:]+/gate/rcg_[\w-]{43}/\{\{ \$execution\.id \}\}/openai/v1", copied)
+    assert re.fullmatch(rf"http://[\d.:]+/gate/rcg_[\w-]{{43}}/{re.escape(SUBJECT)}/openai/v1", copied)
 
 
 @pytest.mark.parametrize("width", [320, 800, 1100])

@@ -181,8 +181,6 @@ class Engine:
         execution.halted, execution.wakes_at = lost is None, None
         if execution.in_short_wait:
             self._on_failure(execution)
-        if execution.halted and execution.started_at and not execution.workflow.saves:
-            self.executions.pop(execution.id, None)
         self._dequeue()
 
     def kill(self) -> None:

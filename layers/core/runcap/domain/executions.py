@@ -135,7 +135,6 @@ class Execution(ExecutionIdentity):
     unstoppable: bool = False  # and a second listing agreed
     stop_was_sure: bool = False  # n8n accepted a stop of ours that was known to reach it
     stop_was_noted: bool = False
-    may_be_canceled: bool = False  # it is gone, and n8n deletes an unsaved execution at its cancel
     nodes_checked: bool = False  # for those that can outlast its cancel
 
     @property
@@ -161,8 +160,7 @@ class Execution(ExecutionIdentity):
     @property
     def needs_node_check(self) -> bool:
         """It was canceled while a node may have been running, and runcap has yet to see which could be."""
-        was_canceled = self.status == "canceled" or (self.status == "gone" and self.may_be_canceled)
-        return was_canceled and self.started_at is not None and not self.nodes_checked
+        return self.status == "canceled" and self.started_at is not None and not self.nodes_checked
 
     def may_be_a_job(self, snapshot: ExecutionSnapshot) -> bool:
         """Whether, in queue mode, it is a job of its own. A sub-workflow is one only after a long Wait."""

@@ -76,11 +76,10 @@ class N8n:
             row = self._execution(execution_id, includeData="true", ignoreDataSizeLimit="true")
         return None if row is None else replies.origin_of(row)
 
-    def lingering_nodes(self, snapshot: ExecutionSnapshot, gate_url: str) -> list[LingeringNode]:
-        """The nodes that can outlast a cancel: of the very version that it ran, while n8n still has it."""
-        row = self._execution(snapshot.id, includeData="true") or {}
-        workflow = row.get("workflowData") or (snapshot.workflow and self.workflow(snapshot.workflow))
-        return lingering_nodes(workflow, gate_url)
+    def lingering_nodes(self, execution_id: str, gate_url: str) -> list[LingeringNode]:
+        """The nodes that can outlast a cancel, in the very version of the workflow that it ran."""
+        row = self._execution(execution_id, includeData="true") or {}
+        return lingering_nodes(row.get("workflowData"), gate_url)
 
     def stop(self, execution_id: str) -> bool:
         """Ask n8n to stop it, and return whether n8n accepted. That is no proof that it has stopped."""

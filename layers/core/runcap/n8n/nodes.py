@@ -27,9 +27,8 @@ _UNKNOWN = LingeringNode("any of them, since n8n does not show this execution's 
 
 
 def lingering_nodes(workflow: Any, gate_url: str) -> list[LingeringNode]:
-    """From an execution's copy of its workflow, or from a workflow's draft and published version."""
-    versions = (workflow, workflow.get("activeVersion") or {}) if isinstance(workflow, dict) else ()
-    nodes = [node for version in versions for node in version.get("nodes") or ()]
+    """From the copy of its workflow that n8n keeps with an execution."""
+    nodes = workflow.get("nodes") if isinstance(workflow, dict) else None
     if not nodes:
         return [_UNKNOWN]
     return [

@@ -186,10 +186,8 @@ class _Pass:
         """Learn what each canceled execution may still be doing."""
         app = self.app
         for execution in (each for each in self.run.executions if each.needs_node_check):
-            snapshot = self._answers.get(execution.id)
-            if snapshot is None or not execution.is_same(snapshot):
-                snapshot = ExecutionSnapshot(execution.id, execution.status, self.run.workflow_of(execution))
-            fetch = partial(app.n8n.lingering_nodes, snapshot, app.env.gate_url)
+            snapshot = self._answers.get(execution.id) or ExecutionSnapshot(execution.id, execution.status)
+            fetch = partial(app.n8n.lingering_nodes, execution.id, app.env.gate_url)
             nodes = self._questions.ask(partial(app.cache.lingering_nodes, snapshot, fetch))
             if nodes is None:
                 return

@@ -36,8 +36,6 @@ def record_answer(run: Run, now: int, snapshot: ExecutionSnapshot) -> None:
         run.note(now, "n8n_answer", N8N, wording.n8ns_report(snapshot.id, snapshot.status))
     if snapshot.status == "canceled":
         _record_cancel(run, now, execution, is_news=before != "canceled", had_started=had_started)
-    if snapshot.status == "gone":
-        execution.may_be_canceled = before == "canceled" or (run.is_forced(now) and before != "crashed")
     if snapshot.live:
         reopen(run, now, wording.n8ns_report(snapshot.id, snapshot.status))
     if run.started_at is None:
