@@ -13,7 +13,19 @@ from pathlib import Path
 from benchmarks.report import RESULTS, refresh
 from tests.system import tools
 
-NAMES = ("warm", "cold", "long_run", "gate", "sweep", "cost", "pages", "deadline", "overspend")
+NAMES = (
+    "warm",
+    "cold",
+    "long_run",
+    "gate",
+    "local",
+    "local_growth",
+    "sweep",
+    "cost",
+    "pages",
+    "deadline",
+    "overspend",
+)
 
 
 def _conditions(began):

@@ -1,5 +1,6 @@
 """The code under test, laid out as Lambda would find it. Each is built once in a run."""
 
+import os
 import shutil
 import tempfile
 from functools import cache
@@ -56,3 +57,13 @@ def baseline(*, bytecode=True):
 
 def litellm():
     return tools.venv(LITELLM) / "bin/litellm"
+
+
+@cache
+def installed():
+    """The `runcap` command, on the interpreter that LiteLLM gets."""
+    folder, uv = SCRATCH / "installed", tools.ROOT / ".tools/bin/uv"
+    only_the_product = ("--locked", "--no-dev", "--no-editable", "--reinstall-package", "runcap")
+    environment = os.environ | {"UV_PROJECT_ENVIRONMENT": str(folder)}
+    tools.run(uv, "sync", *only_the_product, "--python", tools.python313(), cwd=tools.ROOT, env=environment)
+    return folder / "bin/runcap"

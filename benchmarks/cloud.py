@@ -9,9 +9,9 @@ from botocore import xform_name
 from botocore.exceptions import ClientError
 
 from benchmarks.meter import Meter
-from runcap_cli.local.aws import OFFLINE
 from runcap_cli.local.server import Response, Server
 from runcap_cli.standin.api import API_KEY
+from tests.support.aws import OFFLINE
 
 
 class Cloud(Server):

@@ -10,7 +10,7 @@ from benchmarks.sweep import SCHEDULE
 from runcap.domain.money import DOLLAR
 from runcap.domain.units import MINUTE, SECOND
 from runcap.usecases import budgets
-from runcap_cli.local import streams, template
+from tests.support import streams, template
 
 # Steps in a run, and runs at once. Each run logs once a tick, so the second is also the stream's batch size.
 LOADS = ((5, 20), (20, 1), (20, 20), (100, 20), (1000, 1))

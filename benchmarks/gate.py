@@ -21,7 +21,7 @@ from tests.system.cache import free_port
 
 ROUNDS = 5
 CALLS_PER_ROUND = 30
-_KEY = "sk-benchmark"
+LITELLM_KEY = "sk-benchmark"
 _LOCAL_COPIES = (
     "MODEL_COST_MAP",
     "ANTHROPIC_BETA_HEADERS",
@@ -35,13 +35,17 @@ _OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL_COPIES} | {
 
 
 @contextmanager
-def _litellm(provider_url):
+def litellm(provider_url):
     """A client of the proxy, and the proxy's process id."""
     upstream = {"model": f"openai/{MODEL}", "api_base": f"{provider_url}/v1", "api_key": "test"}
     config, log, port = builds.SCRATCH / "litellm.yaml", builds.SCRATCH / "litellm.log", free_port()
     config.write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": upstream}]}))
     command = [builds.litellm(), "--config", config, "--host", "127.0.0.1", "--port", str(port)]
-    env = _OFFLINE | {"HOME": str(builds.SCRATCH), "LITELLM_MASTER_KEY": _KEY, "LITELLM_MODE": "PRODUCTION"}
+    env = _OFFLINE | {
+        "HOME": str(builds.SCRATCH),
+        "LITELLM_MASTER_KEY": LITELLM_KEY,
+        "LITELLM_MODE": "PRODUCTION",
+    }
 
     def is_ready():
         assert proxy.poll() is None, log.read_text()[-3000:]
@@ -51,7 +55,7 @@ def _litellm(provider_url):
     with (
         log.open("wb") as output,
         subprocess.Popen(command, env=env, cwd=builds.SCRATCH, stdout=output, stderr=output) as proxy,
-        client(f"http://127.0.0.1:{port}", _KEY) as http,
+        client(f"http://127.0.0.1:{port}", LITELLM_KEY) as http,
     ):
         try:
             eventually(is_ready, seconds=180, pause=0.5)
@@ -60,17 +64,17 @@ def _litellm(provider_url):
             proxy.kill()
 
 
-def _cpu_ms(pid):
+def cpu_ms(pid):
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return 1000 * (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _litellm_round(http, pid, body):
-    began = _cpu_ms(pid)
+    began = cpu_ms(pid)
     for _ in range(CALLS_PER_ROUND):
         reply = http.post("/v1/chat/completions", content=body, headers={"content-type": "application/json"})
         assert abs(float(reply.headers["x-litellm-response-cost"]) - float(price(MODEL))) < 1e-9, reply.text
-    return (_cpu_ms(pid) - began) / CALLS_PER_ROUND
+    return (cpu_ms(pid) - began) / CALLS_PER_ROUND
 
 
 def _gate_round(stack, gate, body):
@@ -95,7 +99,7 @@ def measure():
         Server(providers) as provider,
         Stack(CONFIG | {"providers": {"openai": {"url": provider.url}}}) as stack,
         stack.function("Gate") as gate,
-        _litellm(provider.url) as proxy,
+        litellm(provider.url) as proxy,
     ):
         for name, size in SIZES.items():
             body, rounds = encoded(chat_request(size)), []

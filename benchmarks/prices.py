@@ -1,6 +1,6 @@
 """AWS's list prices in us-east-1 as of January 2027, in dollars and without the free tier."""
 
-from runcap_cli.local import template
+from tests.support import template
 
 MINUTES_A_MONTH = 43_800
 WRITE_UNIT, READ_UNIT = 0.625e-6, 0.125e-6

@@ -4,9 +4,10 @@ import re
 import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
-from runcap.aws.secrets import Secrets
 from runcap.domain.config import Config
+from runcap.domain.secrets import Secrets
 from runcap.usecases import configuration
 from runcap_cli.local.server import Response, Server
 from runcap_cli.local.stack import LocalStack
@@ -20,7 +21,11 @@ class RealStack(ExitStack):
             self.n8n = stack.enter_context(RealN8n(stack.enter_context(tempfile.TemporaryDirectory())))
             relay = stack.enter_context(Server(self._relay))
             self.local = stack.enter_context(
-                LocalStack(Config(), relay.url, Secrets(n8n_api_key=self.n8n.api_key))
+                LocalStack(
+                    Path(stack.enter_context(tempfile.TemporaryDirectory())),
+                    relay.url,
+                    Secrets(n8n_api_key=self.n8n.api_key),
+                )
             )
             self.push(stack.pop_all())
         return self

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 from benchmarks import bodies, builds
 from benchmarks.cloud import Cloud
 from benchmarks.function import Function
+from runcap.aws_services import AwsServices
 from runcap.domain.config import Config
 from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.log import read_log
 from runcap.domain.money import DOLLAR
-from runcap.environment import Environment
+from runcap.environment import AwsEnvironment
 from runcap.pricing.logs import price_log
-from runcap.services import Services
 from runcap.usecases import access, configuration, run_assignment
 from runcap_cli.local.server import Server
 from runcap_cli.standin.api import Api
@@ -29,14 +29,14 @@ CONFIG = {"workflows": {WORKFLOW: LIMITS}, "budgets": [{"period": "month", "max_
 NOON = int(datetime(2027, 1, 15, 12, tzinfo=UTC).timestamp() * 1000)
 
 
-class _Direct(Services):
+class _Direct(AwsServices):
     """Seeds and checks the tables from this process, unseen by the meter. It sets no timers."""
 
     timers = SimpleNamespace(set=lambda *_: None)
 
     def __init__(self, env, dynamodb, now):
         self.aws, self.now = lambda _: dynamodb, now
-        super().__init__(Environment.read(env))
+        super().__init__(AwsEnvironment.read(env))
 
 
 class Stack(ExitStack):

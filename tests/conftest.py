@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from runcap.aws import clients
-from runcap_cli.local.aws import OFFLINE, create_tables, emulated
+from tests.support.aws import OFFLINE, create_tables, emulated
 from tests.support.rig import Rig
 
 for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -108,3 +108,8 @@ def test_a_test_alert_says_which_channels_took_it(alerting):
     rig.slack_status = 404
     assert rig.operator.post("/alerts/test").json()["data"] == {"sns": True, "webhook": False}
     assert rig.subscribed == ["ops@example.test"]
+
+
+def test_on_aws_doctor_and_a_test_alert_speak_of_the_topic(rig):
+    assert rig.operator.post("/alerts/test").json()["data"] == {"sns": True}
+    assert "no alert address" in rig.doctor("alerts")[0]["text"]

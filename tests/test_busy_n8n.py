@@ -231,7 +231,7 @@ def test_a_hold_whose_write_seemed_to_fail_is_not_charged(rig):
 
     def io(service, operation, request, do):
         result = do()
-        if "SET #hold" in str(request):
+        if "hold:" in str(request) and "SET" in request["UpdateExpression"]:
             raise error("InternalServerError")
         return result
 

@@ -14,9 +14,12 @@ from botocore.exceptions import ClientError, NoCredentialsError
 
 from runcap.aws import clients
 from runcap.domain.n8n_traits import N8nTraits
+from runcap.environment import AwsEnvironment
 from runcap.store.status import Sweep
 from runcap.usecases import configuration
+from runcap.usecases.sweep import sweep
 from runcap_cli.commands import watching
+from runcap_cli.commands.account import Deployment
 from runcap_cli.config_file import load_config, parse_config
 from runcap_cli.local.server import Response, Server
 from runcap_cli.main import main
@@ -104,8 +107,9 @@ def configure(local):
 
 
 @pytest.fixture
-def account(local, monkeypatch):
-    """The answers of CloudFormation and Lambda, which the local stack's moto does not play."""
+def account(local, monkeypatch, moto_dynamodb):
+    """The answers of CloudFormation and Lambda, for a stack whose tables are the local server's."""
+    monkeypatch.setattr(Deployment, "table", lambda _, name: local.stack.app.table(name))
     secret = clients.client("secretsmanager").create_secret(Name=f"empty-{local.stack.app.now()}")["ARN"]
     outputs = {
         "ApiUrl": local.stack.url,
@@ -256,7 +260,7 @@ def test_a_run_is_started_followed_listed_and_reported(runcap, local):
     started = runcap("runs", "start", "quick", "--input", "@input.json", "--json").json
     eventually(lambda: local.engine.history[-1].status == "success")
     assert local.engine.history[-1].body["workspace_snapshot"] == {"lead": 7}
-    local.stack.invoke("functions/reconciler", {"source": "aws.events"})
+    sweep(local.stack.app)
     watched = runcap("runs", "watch", started["id"])
     assert watched.code == 0
     assert "completed  $0.05 / $5.00" in watched.out
@@ -332,11 +336,14 @@ def test_a_key_works_within_its_scope_until_it_is_revoked(runcap, local, monkeyp
 
 
 def test_a_test_alert_exits_1_when_a_channel_refuses_it(runcap, local, monkeypatch):
-    assert runcap("alerts", "test", "--json").json == {"sns": True}
-    monkeypatch.setattr(local.stack.app.topic, "send", lambda _: False)
     result = runcap("alerts", "test")
-    assert result.code == 1
-    assert "did not take it" in result.out
+    assert (result.code, "no channel" in result.err, "SNS" in result.out) == (1, True, False)
+    statuses = iter([200, 500])
+    with Server(lambda request: Response(next(statuses), [], b"")) as slack:
+        monkeypatch.setattr(local.stack.app.cache.secrets(), "alert_webhook", slack.url)
+        assert runcap("alerts", "test", "--json").json == {"webhook": True}
+        result = runcap("alerts", "test")
+    assert (result.code, "did not take it" in result.out) == (1, True)
 
 
 def test_doctor_passes_a_sound_local_stack_without_calling_aws(runcap, account):
@@ -364,7 +371,7 @@ def test_doctor_finds_each_fault_of_the_configuration(runcap, local, configure, 
         "prices": "zork-9 has no price",
         "sweep": "last sweep was",
         "budget": "No budget",
-        "alerts": "no alert address",
+        "alerts": "no channel",
     }.items():
         assert any(words in each["text"] and each["mend"] for each in findings(result, check)), check
 
@@ -388,8 +395,10 @@ def test_doctor_checks_as_much_of_a_deployed_stack_as_the_credentials_allow(
     def statuses():
         return [each["status"] for each in runcap("doctor", "--json").json[:3]]
 
-    on_aws = {"aws_lambda_function_name": "operator", "aws_region": "us-east-1"}
-    monkeypatch.setattr(local.stack.app, "env", local.stack.app.env.model_copy(update=on_aws))
+    on_aws = {"aws_lambda_function_name": "operator", "aws_region": "us-east-1", "stack_name": "runcap"}
+    monkeypatch.setattr(
+        local.stack.app, "env", AwsEnvironment.model_construct(**dict(local.stack.app.env), **on_aws)
+    )
     stack = account["DescribeStacks"]["Stacks"][0]
     assert statuses() == ["ok", "warning", "warning"]
     stack["StackStatus"], stack["Parameters"][0]["ParameterValue"] = "UPDATE_ROLLBACK_FAILED", "200"

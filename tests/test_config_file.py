@@ -8,7 +8,7 @@ from runcap.domain.config import Config
 from runcap.domain.money import DOLLAR
 from runcap.errors import Invalid
 from runcap_cli.config_file import load_config, parse_config
-from runcap_cli.local.template import APP_ROOT
+from tests.support.template import APP_ROOT
 
 EXAMPLE = APP_ROOT / "examples/runcap.yaml"
 

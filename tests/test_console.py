@@ -23,12 +23,12 @@ from runcap.errors import Unavailable
 from runcap.store.layout import run_key
 from runcap.store.rollups import Posting
 from runcap.store.status import Sweep
-from runcap.store.table import Table
+from runcap.store.writes import Change
 from runcap.usecases import access, budgets
 from runcap.usecases.reconciler import reconcile
 from runcap.web.console import directory, formats
-from runcap_cli.local import gateway
-from runcap_cli.local.server import Request
+from runcap_cli.local.server import Request, Server
+from runcap_cli.local.sqlite_table import SqliteTable
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
@@ -488,26 +488,32 @@ def test_the_last_steps_are_a_click_away(local, operator):
 
 
 def set_tally(local, run, **values):
-    app, change = local.stack.app, "SET " + ", ".join(f"{name} = :{name}" for name in values)
-    Table(app.aws("dynamodb"), app.env.ledger_table, app.sleep).update(run_key(run.id), change, **values)
+    local.stack.app.table("ledger").update(run_key(run.id), Change(set=values))
 
 
 def reads_for(local, operator, path):
-    """The page, and how many items each of its DynamoDB calls returned."""
-    counts, me = [], threading.current_thread()
+    """The page, and how many items each of its reads returned."""
+    counts, me, depth = [], threading.current_thread(), []
 
-    def note(parsed, **_):
-        if threading.current_thread() is me:
-            counts.append(parsed.get("Count", 1) + sum(map(len, parsed.get("Responses", {}).values())))
+    def counted(name):
+        def read(table, *arguments, **options):
+            if threading.current_thread() is not me or depth:
+                return real(table, *arguments, **options)
+            depth.append(name)
+            found = real(table, *arguments, **options)
+            depth.clear()
+            counts.append(1 if name == "get" else len(found if name == "get_many" else found.items))
+            return found
+
+        real = getattr(SqliteTable, name)
+        return read
 
     cookie = "; ".join(f"{name}={value}" for name, value in operator.http.cookies.items())
-    event = gateway.to_event(Request("GET", f"/console{path}", "", {"cookie": cookie}, b""))
-    events = local.stack.app._dynamodb.meta.events
-    events.register("after-call.dynamodb", note)
-    try:
-        return unescape(local.stack.invoke("functions/operator", event)["body"]), counts
-    finally:
-        events.unregister("after-call.dynamodb", note)
+    request = Request("GET", f"/console{path}", "", {"cookie": cookie}, b"")
+    with patch.multiple(
+        SqliteTable, **{name: counted(name) for name in ("get", "get_many", "page", "index_page")}
+    ):
+        return unescape(local.stack.routes.respond(request).body.decode()), counts
 
 
 def test_a_huge_run_is_read_in_part_and_says_so(local, operator):
@@ -658,9 +664,15 @@ def test_setup_shows_a_new_key_once_in_the_text_to_paste(local, operator):
 
 
 def test_a_test_alert_says_which_channel_took_it(local, operator):
-    assert "The SNS topic took the test alert." in operator.post("/alerts/test").text
-    with patch.object(local.stack.app.topic, "send", return_value=False):
-        assert "The SNS topic did not take the test alert." in operator.post("/alerts/test").text
+    assert "There is no channel for alerts" in operator.post("/alerts/test").text
+    statuses = iter([200, 500])
+    with (
+        Server(lambda request: reply(next(statuses), {})) as slack,
+        patch.object(local.stack.app.cache.secrets(), "alert_webhook", slack.url),
+    ):
+        for outcome in ("took", "did not take"):
+            text = operator.post("/alerts/test").text
+            assert (f"The alert webhook {outcome} the test alert." in text, "SNS" in text) == (True, False)
 
 
 def test_a_withheld_stop_is_explained_and_is_sent_only_once_confirmed(local, operator, monkeypatch):

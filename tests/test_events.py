@@ -5,9 +5,9 @@ import runpy
 
 import pytest
 
-from runcap import services
+from runcap import aws_services
 from runcap.domain.audit import AuditEvent
-from runcap_cli.local import streams, template
+from tests.support import streams, template
 
 KINDS = ("HttpApi", "Url", "Schedule", "SQS", "DynamoDB")
 TRIGGERS = {
@@ -59,6 +59,6 @@ def test_sample(rig, monkeypatch, name):
     if "FilterCriteria" in trigger.properties:
         assert streams.wanted(trigger, event["Records"]) == event["Records"]
     monkeypatch.setenv("API_URL", "")
-    monkeypatch.setattr(services, "services", lambda: rig.app)
+    monkeypatch.setattr(aws_services, "services", lambda: rig.app)
     handler = runpy.run_path(str(template.APP_ROOT / trigger.function / "handler.py"))["handler"]
     assert OUTCOMES[name](rig, handler(event, None))

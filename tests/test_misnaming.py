@@ -2,7 +2,7 @@
 
 import pytest
 
-from runcap.environment import Environment
+from runcap.environment import AwsEnvironment
 from runcap.errors import Invalid
 from runcap_cli.standin.api import reply
 from tests.support import rig as rig_module
@@ -74,5 +74,5 @@ def test_n8ns_url_may_be_given_as_its_own_credential_shows_it(make_rig, monkeypa
 
 def test_a_wrong_environment_names_each_variable():
     variables = {name: value for name, value in ENV.items() if name != "LEDGER_TABLE"}
-    with pytest.raises(Invalid, match=r"LEDGER_TABLE: is missing. N8N_URL: 'n8n.test' is not a base URL"):
-        Environment.read(variables | {"N8N_URL": "n8n.test"})
+    with pytest.raises(Invalid, match=r"N8N_URL: 'n8n.test' is not a base URL.* LEDGER_TABLE: is missing"):
+        AwsEnvironment.read(variables | {"N8N_URL": "n8n.test"})

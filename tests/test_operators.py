@@ -119,7 +119,9 @@ def test_a_fault_just_after_a_breach_loses_no_alert_and_hardly_delays_the_stop(
     calls = []
 
     def io(service, operation, request, do):
-        if calls or "ADD version :one, cost" in str(request):
+        if service == "n8n":
+            return do()
+        if calls or "seen" in request.get("ExpressionAttributeNames", {}).values():
             calls.append(operation)
         if len(calls) == calls_after_the_count + 2:
             rig.io = lambda service, operation, request, do: do()
@@ -130,5 +132,6 @@ def test_a_fault_just_after_a_breach_loses_no_alert_and_hardly_delays_the_stop(
     reply = rig.post(execution, "logs", idempotency_key="last", worker_type="service", worker_slug="dime")
     assert isinstance(fault, Crash) or reply.json()["data"]["abort"]
     rig.advance(6)
+    assert len(calls) == calls_after_the_count + 2
     assert (execution.status, rig.alerts) == ("canceled", ["Run stopped at its limit"])
     assert [event["kind"] for event in rig.events(execution)].count("breach") == 1

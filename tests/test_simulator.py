@@ -1,5 +1,7 @@
 """A few hundred seeds, and proof that the simulator can fail. `make simulate` runs many more."""
 
+from itertools import chain
+
 import pytest
 
 from runcap.domain import lifecycle, limits
@@ -8,6 +10,7 @@ from runcap.domain.run import Run
 from runcap.domain.terms import Terms
 from runcap.n8n import client
 from runcap.store import ledger, rollups, trail
+from runcap.store.writes import ABSENT, PRESENT, any_of
 from runcap.usecases import (
     enforcement,
     forced_stop,
@@ -36,8 +39,8 @@ def test_no_seed_has_a_violation(first):
 
 def test_a_seed_replays_exactly():
     first, second = [], []
-    simulate(7, first.append)
-    simulate(7, second.append)
+    simulate(9, first.append)
+    simulate(9, second.append)
     assert first == second and len(first) > 10
 
 
@@ -57,7 +60,7 @@ def read_any_404_as_gone(patch):
 
 
 def drop_the_duplicate_check(patch):
-    patch.setattr(ledger, "_NOT_SEEN", "(attribute_exists(pk) OR contains(seen, :id))")
+    patch.setattr(ledger, "_lacks_receipt", lambda step: any_of(PRESENT, ABSENT))
 
 
 def ignore_children(patch):
@@ -65,7 +68,7 @@ def ignore_children(patch):
 
 
 def roll_up_without_receipts(patch):
-    patch.setattr(rollups, "ABSENT", "")
+    patch.setattr(rollups, "ABSENT", None)
 
 
 def ignore_calls_in_flight(patch):
@@ -126,6 +129,10 @@ def enforce_on_a_run_that_may_be_observed(patch):
     )
 
 
+# Where to begin looking, for faults that few seeds meet. It only saves time.
+LIKELY_SEEDS = {}
+
+
 @pytest.mark.parametrize(
     ("plant", "caught_as"),
     [
@@ -152,4 +159,5 @@ def enforce_on_a_run_that_may_be_observed(patch):
 )
 def test_a_planted_fault_is_caught(monkeypatch, plant, caught_as):
     plant(monkeypatch)
-    assert any(caught_as in violation for violation in violations(range(300)))
+    seeds = chain(range(LIKELY_SEEDS.get(plant, 0), 300), range(300))
+    assert any(caught_as in violation for violation in violations(seeds))

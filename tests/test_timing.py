@@ -71,7 +71,9 @@ def test_what_waits_on_runcap_itself_is_polled():
     sent, absorbing = launched(), running()
     lifecycle.mark_sent(sent, START, CONFIG.entry("flow"), "token")
     lifecycle.start_absorbing(absorbing, START, "provisional")
-    assert looks(sent, 100, 2) == looks(absorbing, 100, 2) == [105, 110]
+    assert looks(sent, 0, 2) == [5, 10]
+    assert looks(sent, 100, 1) == [125]  # less often, the longer it has not shown
+    assert looks(absorbing, 100, 2) == [105, 110]
     assert timing.timer_after_change(absorbing, at(100)) == Timer(at(100))
     assert looks(provisional(), 0) == [1, 5, 15, 35]
 

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import httpx
@@ -10,7 +12,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from runcap.aws.secrets import Secrets
+from runcap.domain.secrets import Secrets
 from runcap.errors import Conflict
 from runcap.web.views.runs import RunDetail
 from runcap_cli.client import OperatorClient
@@ -71,15 +73,17 @@ def build_engine() -> Engine:
 def run_demo(console: Console, afterwards: Callable[[LocalStack], None]) -> None:
     """Show the three runs, then hand the open stack to `afterwards`."""
     console.print(
-        "The real runcap handlers, on an in-memory AWS. The engine is a [bold]stand-in for n8n[/].\n"
+        "The real runcap server, in a temporary folder. The engine is a [bold]stand-in for n8n[/].\n"
     )
     engine = build_engine()
     with (
         Server(Api(engine)) as n8n,
-        LocalStack(parse_config(CONFIG), n8n.url, Secrets(n8n_api_key=API_KEY)) as stack,
+        TemporaryDirectory(prefix="runcap-demo-") as data,
+        LocalStack(Path(data), n8n.url, Secrets(n8n_api_key=API_KEY)) as stack,
         _client(stack.url, stack.machine_key) as engine.runcap,
     ):
         try:
+            stack.apply(parse_config(CONFIG))
             _watch(console, OperatorClient(stack.url, stack.operator_key))
             afterwards(stack)
         finally:

@@ -37,13 +37,21 @@ def demo() -> None:
 @app.command()
 def local(
     config: Annotated[Path | None, typer.Option(help="Limits and prices. Default: ./runcap.yaml.")] = None,
+    data: Annotated[Path, typer.Option(metavar="DIR", help="The folder that it keeps everything in.")] = Path(
+        ".runcap"
+    ),
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. 0.0.0.0 is all of them.")
+    ] = "127.0.0.1",
+    url: Annotated[str | None, typer.Option(help="Its address as n8n sees it, if that is another.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8787,
     env_file: Annotated[Path | None, typer.Option(help="Write the URLs and keys here when ready.")] = None,
 ) -> None:
     """Serve runcap on this machine, for the n8n in N8N_URL and N8N_API_KEY."""
+    from runcap_cli.local.stack import Address
     from runcap_cli.serving import serve_local
 
-    serve_local(config, port, env_file)
+    serve_local(config, data, Address(host, port, url), env_file)
 
 
 for command in (setup.setup, init.init, apply.apply, doctor.doctor):

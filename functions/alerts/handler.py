@@ -1,7 +1,7 @@
 """Delivers alerts."""
 
 from runcap import triggers
-from runcap.services import services
+from runcap.aws_services import services
 
 
 def handler(event: triggers.LambdaEvent, context: object) -> None:

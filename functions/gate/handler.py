@@ -1,6 +1,6 @@
 """The gate."""
 
-from runcap.services import services
+from runcap.aws_services import services
 from runcap.web import gate
 from runcap.web.http import LambdaEvent, LambdaReply
 

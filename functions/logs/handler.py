@@ -5,7 +5,7 @@ import gc
 # A cold start makes little garbage, and collecting it is time that a workflow spends waiting.
 gc.disable()
 
-from runcap.services import services  # noqa: E402
+from runcap.aws_services import services  # noqa: E402
 from runcap.web import machine  # noqa: E402
 from runcap.web.http import LambdaEvent, LambdaReply  # noqa: E402
 

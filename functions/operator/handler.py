@@ -2,7 +2,7 @@
 
 import os
 
-from runcap.services import services
+from runcap.aws_services import services
 from runcap.web import operator
 from runcap.web.http import LambdaEvent, LambdaReply
 

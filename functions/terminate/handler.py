@@ -1,6 +1,6 @@
 """`/terminate`, `/complete`, and any machine call that fits no route exactly."""
 
-from runcap.services import services
+from runcap.aws_services import services
 from runcap.web import machine
 from runcap.web.http import LambdaEvent, LambdaReply
 

@@ -8,6 +8,7 @@ import httpx
 from runcap.domain.units import MINUTE, SECOND
 from runcap_cli.local.server import Response
 from runcap_cli.standin.api import reply
+from tests.simulator.quick_http import QuickHttp
 from tests.support.memory_dynamodb import error
 from tests.support.rig import Crash, RigServices, invocation, read_timeout
 
@@ -47,7 +48,7 @@ class Faults:
         self.n8n_latency = self.random.choice([0, 0, 0, 700, 2100])
         self.n8n_failed_at = -math.inf
         self._inbound, self._timer, self._batch = rig.inbound, rig.deliver_timer, rig.deliver_batch
-        self._instances = {}
+        self._instances, self._http = {}, rig.app.http
         self.last_delivery = 0  # of a message that was put off
         rig.io, rig.inbound, rig.services_for = self._io, self._machine_call, self._instance
         rig.deliver_timer, rig.deliver_batch = self._deliver_timer, self._deliver_batch
@@ -66,7 +67,8 @@ class Faults:
     def _instance(self, function):
         name = function, self.random.randrange(2)
         if name not in self._instances or self.roll("cold"):
-            self._instances[name] = RigServices(self.rig)
+            app = self._instances[name] = RigServices(self.rig)
+            app.http = QuickHttp(self.rig, self._http)
         return self._instances[name]
 
     def _pause(self):

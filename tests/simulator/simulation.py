@@ -1,8 +1,12 @@
 """One seed, from start to rest."""
 
+from contextlib import contextmanager
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 
 from runcap.domain.units import MINUTE
+from runcap_cli.local import folder
 from tests.simulator.alerts import Alerts
 from tests.simulator.faults import Faults
 from tests.simulator.spending import Spending
@@ -14,11 +18,22 @@ from tests.support.rig import Rig
 PATIENCE_MINUTES = 16 * 60
 
 
+@contextmanager
+def _database(seed):
+    """Odd seeds run on SQLite, and even ones on DynamoDB."""
+    if seed % 2 == 0:
+        yield None
+        return
+    with TemporaryDirectory() as data, folder.opened(Path(data)) as database:
+        yield database
+
+
 def simulate(seed, trace=None):
     """Raises `Violation`. Returns the truth, for those who want to see what the seed did."""
     random = Random(seed)
     config = random_config(random)
-    with Rig(config, start=random.choice(STARTS), seed=seed, queue=random.random() < 0.4) as rig:
+    options = {"start": random.choice(STARTS), "seed": seed, "queue": random.random() < 0.4}
+    with _database(seed) as sqlite, Rig(config, sqlite=sqlite, **options) as rig:
         truth = Truth(rig, config, trace)
         spending, alerts = Spending(truth), Alerts(truth)
         truth.faults = faults = Faults(rig)

@@ -7,12 +7,12 @@ import json
 import math
 from collections import Counter
 
+from runcap.aws.expressions import decode
 from runcap.domain import wording
 from runcap.domain.controls import Controls
 from runcap.domain.money import DOLLAR
 from runcap.domain.steps import Step
 from runcap.store.runs import parse_run
-from runcap.store.table import decode
 from runcap_cli.standin.engine import LIVE
 from runcap_cli.standin.queue_mode import QueueEngine
 from tests.support.rig import invocation
@@ -116,7 +116,9 @@ class Truth:
         if self.rig.last_invocation.n8n_failed_it:
             self._called_undescribed.add(caller)
         self._tell(f"{action} of {caller.id}: {reply.status_code} {reply.text[:150] * reply.is_error}")
-        if reply.status_code == 402 and was_going and "allowance" not in reply.text:
+        # Until n8n describes a sub-workflow, nothing shows that its parent is exempt from budgets.
+        is_own_budget = "refuses this call" in reply.text and caller is not root and self._is_a_budget_spent()
+        if reply.status_code == 402 and was_going and "allowance" not in reply.text and not is_own_budget:
             check(
                 self._may_stop(root) or self.has_reused_id(caller),
                 f"execution {caller.id} was refused, inside its limits",
@@ -167,12 +169,15 @@ class Truth:
         entry = self.config.entry(root.workflow.id)
         if entry.mode == "observe":
             return False
-        budgets = [budget.max_cost for budget in self.config.budgets if budget.mode == "enforce"]
         return (
             (entry.max_cost is not None and self._spent[root] >= entry.max_cost)
             or (entry.max_time is not None and now - (root.started_at or now) >= entry.max_time)
-            or any(self._spent.total() >= budget for budget in budgets)
+            or self._is_a_budget_spent()
         )
+
+    def _is_a_budget_spent(self):
+        enforced = (budget for budget in self.config.budgets if budget.mode == "enforce")
+        return any(self._spent.total() >= budget.max_cost for budget in enforced)
 
     def _written(self, old, new):
         sort_key = new["sk"]["S"]

@@ -1,12 +1,14 @@
-"""The local stack in real time, over HTTP. One can run in a process at a time."""
+"""The local stack in real time, over HTTP."""
 
 import time
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import httpx
 
-from runcap.aws.secrets import Secrets
+from runcap.domain.secrets import Secrets
 from runcap_cli.config_file import parse_config
 from runcap_cli.local.server import Server
 from runcap_cli.local.stack import LocalStack
@@ -41,11 +43,13 @@ def with_stand_in(config, engine=None, **secrets):
     api = Api(engine)
     with (
         Server(api) as n8n,
-        LocalStack(parse_config(config.encode()), n8n.url, Secrets(n8n_api_key=API_KEY, **secrets)) as stack,
+        TemporaryDirectory() as data,
+        LocalStack(Path(data), n8n.url, Secrets(n8n_api_key=API_KEY, **secrets)) as stack,
         client(stack.url, stack.machine_key) as engine.runcap,
         client(f"{stack.url}/api/v1", stack.operator_key) as operator,
     ):
         try:
+            stack.apply(parse_config(config.encode()))
             yield Local(stack, engine, api, engine.runcap, operator)
         finally:
             engine.kill()

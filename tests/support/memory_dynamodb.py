@@ -1,22 +1,63 @@
 """A DynamoDB client in memory, some hundred times quicker than moto, for the simulator.
 
-It knows only the expressions that runcap writes. tests/test_store.py holds it and moto to the same results.
+It refuses what DynamoDB would. tests/test_tables.py holds it, moto and SQLite to the same behaviour.
 """
 
 import operator
 import re
 from collections import defaultdict
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 from botocore.exceptions import ClientError
 
 MAX_ITEM_BYTES = 400 * 1024
 INDEXED = ("phase", "workflow_phase")
-_COMPARISONS = {"=": operator.eq, "<": operator.lt, "<=": operator.le}
+_COMPARISONS = {
+    "=": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<>": operator.ne,
+}
+_KEY_BYTES = {"pk": 2048, "sk": 1024, "phase": 2048, "workflow_phase": 2048, "born": 1024}
+_SYNTAX = {"AND", "OR", "NOT", "SET", "ADD", "REMOVE", "DELETE", "contains"}
 
 
 def error(code, **fields):
     return ClientError({"Error": {"Code": code, "Message": code}, **fields}, "DynamoDB")
+
+
+def _require(holds):
+    if not holds:
+        raise error("ValidationException")
+
+
+@cache
+def _reserved_words():
+    moto = Path(find_spec("moto").origin).parent  # which is slow to import
+    return frozenset((moto / "dynamodb/parsing/reserved_keywords.txt").read_text().split())
+
+
+def _tokens(text):
+    tokens = re.findall(r"[:#]?\w+|<=|>=|<>|\S", text)
+    _require(not any(token.upper() in _reserved_words() for token in set(tokens) - _SYNTAX))
+    return tokens
+
+
+def _check_values(values):
+    for typed in values.values():
+        if "SS" in typed:
+            _require(0 < len(typed["SS"]) == len(set(typed["SS"])))
+        elif "N" in typed:
+            _require(len(typed["N"].strip("-0")) <= 38)
+
+
+def _check_keys(item):
+    for name in _KEY_BYTES.keys() & item.keys():
+        _require(0 < len(item[name].get("S", "").encode()) <= _KEY_BYTES[name])
 
 
 def _plain(typed):
@@ -26,7 +67,7 @@ def _plain(typed):
 @cache
 def _condition(text):
     """As a function of the item and the values."""
-    tokens = re.findall(r"[:#]?\w+|<=|[()=<,]", text)[::-1]
+    tokens = _tokens(text)[::-1]
 
     def joined(word, combine, operand):
         parts = [operand()]
@@ -50,7 +91,13 @@ def _condition(text):
         second, third = tokens.pop(), tokens.pop()
         if second != "(":
             compare = _COMPARISONS[second]
-            return lambda item, values: first in item and compare(_plain(item[first]), _plain(values[third]))
+
+            def compared(item, values):
+                if first not in item or item[first].keys() != values[third].keys():
+                    return second == "<>"
+                return compare(_plain(item[first]), _plain(values[third]))
+
+            return compared
         if tokens.pop() == ")":
             wanted = {"attribute_exists": True, "attribute_not_exists": False}[first]
             return lambda item, values: (third in item) == wanted
@@ -58,11 +105,14 @@ def _condition(text):
         test = {"contains": operator.contains, "begins_with": str.startswith}[first]
         return lambda item, values: third in item and test(_plain(item[third]), _plain(values[value]))
 
-    return any_of()
+    condition = any_of()
+    _require(not tokens)
+    return condition
 
 
 @cache
 def _changes(text):
+    _require(_tokens(text))
     parts = re.split(r"\b(SET|ADD|REMOVE|DELETE)\b", text)[1:]
     clauses = zip(parts[::2], parts[1::2], strict=True)
     return [
@@ -81,10 +131,12 @@ def item_bytes(item):
     def size(typed):
         value = next(iter(typed.values()))
         if "SS" in typed:
-            return sum(map(len, value))
-        return len(value) // 2 + 2 if "N" in typed else 1 if "BOOL" in typed else len(value.encode())
+            return len("".join(value).encode())
+        return (
+            len(value.strip("-0")) // 2 + 2 if "N" in typed else 1 if "BOOL" in typed else len(value.encode())
+        )
 
-    return sum(len(name) + size(typed) for name, typed in item.items())
+    return sum(len(name.encode()) + size(typed) for name, typed in item.items())
 
 
 class MemoryDynamoDB:
@@ -95,13 +147,10 @@ class MemoryDynamoDB:
         self.on_write = lambda table, old, new: None
 
     def _get(self, table, key):
-        if len(key["pk"]["S"].encode()) > 2048 or len(key["sk"]["S"].encode()) > 1024:
-            raise error("ValidationException")
+        _check_keys({"pk": key["pk"], "sk": key["sk"]})
         return self.tables[table].get(key["pk"]["S"], {}).get(key["sk"]["S"])
 
     def _store(self, table, key, new):
-        if new and item_bytes(new) > MAX_ITEM_BYTES:
-            raise error("ValidationException")
         old, (pk, sk) = self._get(table, key), (key["pk"]["S"], key["sk"]["S"])
         for name in INDEXED:
             if old and name in old:
@@ -120,7 +169,8 @@ class MemoryDynamoDB:
     def _holds(self, request):
         given = {*request.get("ExpressionAttributeValues", ()), *request.get("ExpressionAttributeNames", ())}
         condition = request.get("ConditionExpression", "")
-        assert given == _placeholders(condition, request.get("UpdateExpression", "")), request
+        _require(given == _placeholders(condition, request.get("UpdateExpression", "")))
+        _check_values(request.get("ExpressionAttributeValues", {}))
         item = self._get(request["TableName"], request.get("Key") or request["Item"])
         names = request.get("ExpressionAttributeNames", {})
         item = (item or {}) | {alias: item[name] for alias, name in names.items() if item and name in item}
@@ -143,57 +193,77 @@ class MemoryDynamoDB:
 
     def batch_get_item(self, RequestItems):
         ((table, request),) = RequestItems.items()
-        assert 0 < len(request["Keys"]) <= 100
+        _require(0 < len(request["Keys"]) == len({str(key) for key in request["Keys"]}) <= 100)
         items = (self._read(table, key, request.get("ConsistentRead")) for key in request["Keys"])
         return {"Responses": {table: [item for item in items if item]}}
 
+    def _after(self, request):
+        """The item that a put or an update would leave."""
+        item = request.get("Item") or self._updated(request)
+        _check_keys(item)
+        _check_values(item)
+        _require(item_bytes(item) <= MAX_ITEM_BYTES)
+        return item
+
+    def _updated(self, request):
+        key, names = request["Key"], request.get("ExpressionAttributeNames", {})
+        item, touched = dict(self._get(request["TableName"], key) or key), set(key)
+        for verb, name, *placeholder in _changes(request["UpdateExpression"]):
+            name = names.get(name, name)
+            _require(name not in touched)
+            touched.add(name)
+            present = item.pop(name, None)
+            if verb == "REMOVE":
+                continue
+            value = request["ExpressionAttributeValues"][placeholder[0]]
+            _require(verb == "SET" or present is None or present.keys() == value.keys())
+            if verb == "DELETE":
+                left = [each for each in (present or {"SS": []})["SS"] if each not in value["SS"]]
+                value = {"SS": left} if left else None
+            elif verb == "ADD" and present and "N" in value:
+                value = {"N": str(int(present["N"]) + int(value["N"]))}
+            elif verb == "ADD" and present:
+                value = {"SS": list(dict.fromkeys(present["SS"] + value["SS"]))}
+            if value:
+                item[name] = value
+        return item
+
     def put_item(self, **request):
-        self._check(request)
-        self._store(request["TableName"], request["Item"], request["Item"])
+        self.update_item(**request)
         return {}
+
+    def update_item(self, **request):
+        self._check(request)
+        item = self._after(request)
+        self._store(request["TableName"], item, item)
+        return {"Attributes": item}
 
     def delete_item(self, TableName, Key):
         self._store(TableName, Key, None)
         return {}
 
-    def update_item(self, **request):
-        self._check(request)
-        table, key = request["TableName"], request["Key"]
-        item, names = dict(self._get(table, key) or key), request.get("ExpressionAttributeNames", {})
-        for verb, name, *placeholder in _changes(request["UpdateExpression"]):
-            name = names.get(name, name)
-            if verb == "REMOVE":
-                item.pop(name, None)
-                continue
-            value = request["ExpressionAttributeValues"][placeholder[0]]
-            if verb == "DELETE":
-                left = [each for each in item.pop(name, {"SS": []})["SS"] if each not in value["SS"]]
-                item |= {name: {"SS": left}} if left else {}
-                continue
-            if verb == "ADD" and name in item and "N" in value:
-                value = {"N": str(int(item[name]["N"]) + int(value["N"]))}
-            elif verb == "ADD" and name in item:
-                value = {"SS": list(dict.fromkeys(item[name]["SS"] + value["SS"]))}
-            item[name] = value
-        self._store(table, key, item)
-        return {"Attributes": item}
-
     def transact_write_items(self, TransactItems, **_):
-        assert 0 < len(TransactItems) <= 100
-        writes = [next(iter(each.items())) for each in TransactItems]
-        reasons = [
-            {"Code": "None" if self._holds(request) else "ConditionalCheckFailed"} for _, request in writes
-        ]
+        requests = [next(iter(each.values())) for each in TransactItems]
+        keys = {
+            (r["TableName"], *((r.get("Key") or r["Item"])[n]["S"] for n in ("pk", "sk"))) for r in requests
+        }
+        _require(0 < len(requests) == len(keys) <= 100)
+        reasons = [{"Code": "None" if self._holds(r) else "ConditionalCheckFailed"} for r in requests]
         if any(reason["Code"] != "None" for reason in reasons):
             raise error("TransactionCanceledException", CancellationReasons=reasons)
-        for kind, request in writes:
-            (self.put_item if kind == "Put" else self.update_item)(**request)
+        items = [self._after(request) for request in requests]
+        _require(sum(map(item_bytes, items)) <= 4 * 1024 * 1024)
+        for request, item in zip(requests, items, strict=True):
+            self._store(request["TableName"], item, item)
         return {}
 
     def query(self, TableName, KeyConditionExpression, ExpressionAttributeValues, Limit, **request):
         partition, index = (
             ExpressionAttributeValues[":p"]["S"],
             request.get("IndexName", "").removeprefix("by_"),
+        )
+        _check_keys(
+            {"pk": ExpressionAttributeValues[":p"], "sk": ExpressionAttributeValues.get(":s", {"S": "any"})}
         )
         items = (
             self._indexes[TableName, index, partition] if index else self.tables[TableName].get(partition, {})

@@ -14,23 +14,27 @@ from random import Random
 from types import SimpleNamespace
 
 import httpx
+from botocore.exceptions import ClientError
 
 from runcap import triggers
 from runcap.aws import timers
-from runcap.aws.secrets import Secrets
+from runcap.aws.expressions import encode
+from runcap.aws_services import AwsServices
+from runcap.domain.secrets import Secrets
 from runcap.domain.units import MINUTE, SECOND
-from runcap.environment import Environment
-from runcap.errors import RuncapError
-from runcap.services import Services
+from runcap.environment import AwsEnvironment
+from runcap.errors import RuncapError, Throttled, Unavailable
 from runcap.telemetry import logger
-from runcap.usecases import access, configuration
+from runcap.usecases import access, configuration, ledger_changes
 from runcap.web import gate, machine, operator
 from runcap_cli.config_file import parse_config
-from runcap_cli.local import gateway, streams, template
+from runcap_cli.local import gateway
 from runcap_cli.local.server import Request, Response
+from runcap_cli.local.sqlite_table import SqliteTable
 from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine
 from runcap_cli.standin.queue_mode import QueueEngine
+from tests.support import streams, template
 from tests.support.memory_dynamodb import MemoryDynamoDB
 from tests.support.providers import Providers
 from tests.support.virtual import VirtualWorld
@@ -91,18 +95,65 @@ class _Client:
         return lambda **request: self._rig.call(self._service, name, request, partial(method, **request))
 
 
-class RigServices(Services):
+class RigServices(AwsServices):
     def __init__(self, rig):
         self._rig, self.random = rig, rig.random
         self.now, self.sleep = rig.world.now, rig.world.sleep
         self.transport = httpx.MockTransport(rig.outbound)
-        super().__init__(Environment.read(ENV))
+        super().__init__(AwsEnvironment.read(ENV))
 
     def in_parallel(self, jobs, workers=None):
         return self._rig.world.gather(jobs)
 
     def aws(self, service):
         return _Client(self._rig, service, self._rig.aws[service])
+
+    def table(self, name):
+        return _SqliteTable(self._rig, name) if self._rig.sqlite else super().table(name)
+
+
+def _through_the_rig(operation, method):
+    """Faults are raised as botocore's errors, whichever database they are put on."""
+
+    def call(table, *arguments, **options):
+        try:
+            do = partial(method, table, *arguments, **options)
+            return table.rig.call("dynamodb", operation, arguments, do)
+        except ClientError as error:
+            is_outage = error.response["Error"]["Code"] == "InternalServerError"
+            raise (Unavailable if is_outage else Throttled)(str(error)) from error
+
+    return call
+
+
+class _SqliteTable(SqliteTable):
+    get = _through_the_rig("get_item", SqliteTable.get)
+    page = _through_the_rig("query", SqliteTable.page)
+    index_page = _through_the_rig("query", SqliteTable.index_page)
+    delete = _through_the_rig("delete_item", SqliteTable.delete)
+
+    def __init__(self, rig, name):
+        super().__init__(rig.sqlite, name, rig.world.sleep)
+        self.rig, self._saved = rig, []
+
+    def _save(self, connection, old, new):
+        self._saved += [(old, new)] if old != new else []
+        return super()._save(connection, old, new)
+
+    def _announcing(self, write, what):
+        self._saved = []
+        result = write(self, what)
+        for old, new in self._saved:
+            self.rig.written(f"{self._name.title()}Table", encode(old) or None, encode(new))
+        return result
+
+    def write(self, write):
+        return _through_the_rig("update_item", _SqliteTable._announcing)(self, SqliteTable.write, write)
+
+    def transact(self, writes):
+        return _through_the_rig("transact_write_items", _SqliteTable._announcing)(
+            self, SqliteTable.transact, writes
+        )
 
 
 class _Log(logging.Handler):
@@ -116,7 +167,15 @@ class _Log(logging.Handler):
 
 class Rig:
     def __init__(
-        self, config, *, dynamodb=None, start="2027-01-12T10:00:00Z", seed=0, sweeps=True, queue=False
+        self,
+        config,
+        *,
+        dynamodb=None,
+        start="2027-01-12T10:00:00Z",
+        seed=0,
+        sweeps=True,
+        queue=False,
+        sqlite=None,
     ):
         self.world, self.random = VirtualWorld(instant(start)), Random(seed)
         self.engine = (QueueEngine if queue else Engine)(self.world)
@@ -126,9 +185,10 @@ class Rig:
         self.calls = []  # each is (service, operation, request)
         self.io = lambda service, operation, request, do: do()
         self.on_write = lambda old, new: None
+        self.sqlite = sqlite  # a database, to use in place of DynamoDB
         self.dynamodb = dynamodb or MemoryDynamoDB()
         if dynamodb is None:
-            self.dynamodb.on_write = self._written
+            self.dynamodb.on_write = self.written
         self.aws = {
             "dynamodb": self.dynamodb,
             **dict.fromkeys(("sqs", "sns", "secretsmanager"), self._other_aws()),
@@ -322,15 +382,17 @@ class Rig:
         return httpx.Response(reply.status, headers=reply.headers, content=reply.body)
 
     def outbound(self, sent):
-        request, began_at = _as_request(sent), self.world.now()
-        service, server = {"n8n.test": ("n8n", self.n8n), "slack.test": ("slack", self._slack)}.get(
-            sent.url.host, ("provider", self.providers)
-        )
-        read_timeout.set(round(sent.extensions["timeout"]["read"] * SECOND))
-        reply = self.call(service, sent.url.host, request, partial(server, request))
+        reply = self.send(sent.url.host, _as_request(sent), sent.extensions["timeout"]["read"])
+        return httpx.Response(reply.status, headers=reply.headers, content=reply.body)
+
+    def send(self, host, request, timeout):
+        servers = {"n8n.test": ("n8n", self.n8n), "slack.test": ("slack", self._slack)}
+        (service, server), began_at = servers.get(host, ("provider", self.providers)), self.world.now()
+        read_timeout.set(round(timeout * SECOND))
+        reply = self.call(service, host, request, partial(server, request))
         if self.world.now() - began_at > read_timeout.get():
             raise httpx.ReadTimeout("timed out")
-        return httpx.Response(reply.status, headers=reply.headers, content=reply.body)
+        return reply
 
     def _slack(self, request):
         if self.slack_status == 200:
@@ -363,15 +425,19 @@ class Rig:
         for trigger in template.triggers("Schedule"):
             self.world.spawn(partial(self.attempt, trigger.function, {"source": "aws.events"}))
 
-    def _written(self, table, old, new):
+    def written(self, table, old, new):
         if table != ENV["LEDGER_TABLE"] or new is None:
             return
         self.on_write(old, new)
         change = {"Keys": {"pk": new["pk"], "sk": new["sk"]}, "NewImage": new}
         for reader in STREAM_READERS:
-            for record in streams.wanted(
+            records = streams.wanted(
                 reader, [{"eventName": "MODIFY" if old else "INSERT", "dynamodb": change}]
-            ):
+            )
+            if reader.function == "functions/rollup":
+                is_of_interest = ledger_changes.is_of_interest(new | {"sk": new["sk"]["S"]})
+                assert bool(records) == is_of_interest, "the template's filter and `runcap local` differ"
+            for record in records:
                 if reader.name not in self._batches:
                     self._batches[reader.name] = []
                     self.world.spawn(partial(self._read_stream, reader))

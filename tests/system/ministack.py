@@ -9,7 +9,7 @@ from pathlib import Path
 import botocore.session
 import httpx
 
-from runcap_cli.local.aws import OFFLINE, REGION
+from tests.support.aws import OFFLINE, REGION
 from tests.support.local import eventually
 from tests.system import tools
 from tests.system.cache import free_port

@@ -9,8 +9,9 @@ from threading import Event, Thread
 
 import httpx
 
-from runcap.aws.secrets import Secrets
 from runcap.domain.config import Config
+from runcap.domain.secrets import Secrets
+from runcap.usecases.sweep import sweep
 from runcap_cli.local.server import Server
 from runcap_cli.local.stack import LocalStack
 from tests.support.local import client, eventually
@@ -103,7 +104,7 @@ class Site:
 
     def sweep(self):
         """Now, rather than within the minute."""
-        self.stack.invoke("functions/reconciler", {})
+        sweep(self.stack.app)
 
     def lies(self):
         """Runs that read as ended, and whose executions n8n then lists as live."""
@@ -148,7 +149,8 @@ def open_site(folder, kind=RealN8n, **n8n_env):
         }
         secrets = Secrets(n8n_api_key=n8n.api_key, webhook_secret=WEBHOOK_SECRET)
         with (
-            LocalStack(Config.model_validate(config), n8n.url, secrets) as stack,
+            LocalStack(folder / "runcap", n8n.url, secrets) as stack,
             client(f"{stack.url}/api/v1", stack.operator_key) as operator,
         ):
+            stack.apply(Config.model_validate(config))
             yield Site(n8n, stack, operator, providers, upstream, config)

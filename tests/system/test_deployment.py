@@ -12,8 +12,9 @@ from urllib.parse import urlencode
 import httpx
 import pytest
 
-from runcap_cli.local import gateway, template
+from runcap_cli.local import gateway
 from runcap_cli.local.server import Request, Server
+from tests.support import template
 from tests.support.local import eventually
 from tests.support.providers import Providers, json_response, price
 from tests.system import tools

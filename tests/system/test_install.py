@@ -48,6 +48,7 @@ def runcap(request, tmp_path_factory):
     source, venv = request.param(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("venv")
     run(UV, "venv", "--python", sys.executable, venv, cwd=venv)
     run(UV, "pip", "install", "--python", venv, source, cwd=venv)
+    assert "moto" not in run(UV, "pip", "list", "--python", venv, cwd=venv)
     return venv / "bin" / "runcap"
 
 

@@ -11,19 +11,20 @@ import pytest
 
 from runcap import triggers
 from runcap.aws import clients
-from runcap.aws.secrets import Secrets
+from runcap.aws_services import AwsServices
 from runcap.domain.money import DOLLAR
-from runcap.environment import Environment
-from runcap.services import Services
+from runcap.domain.secrets import Secrets
+from runcap.environment import AwsEnvironment
 from runcap.store import ledger
 from runcap.store.ledger import INLINE_STEPS
 from runcap.usecases import access, configuration
 from runcap.web import machine
 from runcap_cli.config_file import parse_config
-from runcap_cli.local import aws, gateway, template
+from runcap_cli.local import gateway
 from runcap_cli.local.server import Request, Server
 from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine
+from tests.support import aws, template
 from tests.support.local import eventually
 from tests.system.ministack import Ministack
 
@@ -36,11 +37,11 @@ class Crash(BaseException):
     """No handler catches it, as none outlives its process."""
 
 
-class Function(Services):
+class Function(AwsServices):
     """One Lambda environment, with caches of its own. It dies after `lives_for` writes."""
 
     def __init__(self, site, lives_for=None):
-        super().__init__(Environment.read(site.env))
+        super().__init__(AwsEnvironment.read(site.env))
         self._site, self._lives_for, self.written = site, lives_for, []
         self.transport = site.transport
 
@@ -80,7 +81,7 @@ class Site:
         self.env = {name: values[ref] for name, ref in template.environment().items() if ref in values}
         self.env["STACK_NAME"] = "races"
         self.clients = {name: clients.client(name) for name in ("dynamodb", "sqs", "secretsmanager")}
-        self.engine, self.app = engine, Services(Environment.read(self.env))
+        self.engine, self.app = engine, AwsServices(AwsEnvironment.read(self.env))
         self.transport = self.app.transport
         configuration.apply(self.app, parse_config(CONFIG), revision=None, on_edit="overwrite", dry_run=False)
         self.key = access.create_key(self.app, "machine", "machine")[1]

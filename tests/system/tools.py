@@ -10,7 +10,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from runcap_cli.local.aws import OFFLINE
+from tests.support.aws import OFFLINE
 from tests.system.cache import CACHE
 
 ROOT = Path(__file__).parents[2]

@@ -8,10 +8,11 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
-from runcap.aws.secrets import Secrets, read_secrets
-from runcap.environment import Environment
+from runcap.aws.secrets import read_secrets
+from runcap.aws_services import AwsServices
+from runcap.domain.secrets import Secrets
+from runcap.environment import AwsEnvironment
 from runcap.errors import Invalid, NotFound, Unauthorized, Unavailable
-from runcap.services import Services
 
 _OUTPUTS = ("ApiUrl", "GateUrl", "SettingsTable", "LedgerTable", "SecretId")
 _PATIENCE = Config(retries={"mode": "standard", "total_max_attempts": 3}, connect_timeout=5, read_timeout=20)
@@ -30,7 +31,7 @@ def translated() -> Iterator[None]:
         raise Unavailable(f"AWS failed: {error}") from None
 
 
-class Deployment(Services):
+class Deployment(AwsServices):
     """The server's own services, on the tables that the stack's outputs name."""
 
     def __init__(self, stack: str, region: str | None) -> None:
@@ -50,7 +51,7 @@ class Deployment(Services):
             "settings_table": self.outputs["SettingsTable"],
             "ledger_table": self.outputs["LedgerTable"],
         }
-        super().__init__(Environment.model_construct(None, **tables))
+        super().__init__(AwsEnvironment.model_construct(None, **tables))
 
     def aws(self, service: str) -> Any:
         """A client with the user's own credentials, in the stack's region."""

@@ -3,7 +3,7 @@
 import typer
 
 from runcap_cli.commands.connection import api
-from runcap_cli.commands.terminal import AsJson, say, say_json
+from runcap_cli.commands.terminal import AsJson, say, say_json, warn
 
 app = typer.Typer(help="Check that alerts arrive.", no_args_is_help=True)
 
@@ -12,11 +12,13 @@ _CHANNELS = {"sns": "The SNS topic, which sends email to confirmed addresses,", 
 
 @app.command()
 def test(as_json: AsJson = False) -> None:
-    """Send a test alert to each channel, and exit 1 if one did not take it."""
+    """Send a test alert to each channel, and exit 1 if one did not take it, or there is none."""
     taken = api().send_test_alert()
     if as_json:
         say_json(taken)
     else:
         say(*(f"{_CHANNELS[name]} {'took' if ok else 'did not take'} it." for name, ok in taken.items()))
-    if not all(taken.values()):
+    if not taken:
+        warn("There is no channel for alerts, so they are only logged. Set RUNCAP_ALERT_WEBHOOK.")
+    if not taken or not all(taken.values()):
         raise typer.Exit(1)

@@ -9,11 +9,11 @@ import typer
 
 from runcap.errors import Invalid
 from runcap_cli.commands.terminal import AsJson, interactive, say, say_json, styled
-from runcap_cli.n8n_headers import headers_from_shell
+from runcap_cli.shell_secrets import alert_webhook_from_shell, headers_from_shell
 
 if TYPE_CHECKING:
-    from runcap.aws.secrets import Secrets
     from runcap.domain.keys import Scope
+    from runcap.domain.secrets import Secrets
     from runcap.services import Services
 
 _KEPT = "as before (`runcap keys create` makes another key)"
@@ -59,9 +59,7 @@ def _updated(stored: "Secrets") -> "Secrets":
         raise Invalid("runcap needs an API key for n8n. Make one in Settings > n8n API, and set N8N_API_KEY.")
     if not (n8n_key.isascii() and n8n_key.isprintable()):
         raise Invalid("n8n's API key has a character that no key has. Copy it again.")
-    alert_webhook = os.environ.get("RUNCAP_ALERT_WEBHOOK", stored.alert_webhook).strip()
-    if alert_webhook and not alert_webhook.startswith(("http://", "https://")):
-        raise Invalid("RUNCAP_ALERT_WEBHOOK must be a URL, or empty to remove the stored one.")
+    alert_webhook = alert_webhook_from_shell(stored.alert_webhook)
     launch_secret = os.environ.get("N8N_WEBHOOK_SECRET") or stored.webhook_secret or token_urlsafe(32)
     return stored.model_copy(
         update={

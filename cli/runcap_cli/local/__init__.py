@@ -1,1 +1,1 @@
-"""The stack in one process: the real handlers on moto, wired from `template.yaml`."""
+"""`runcap local`: the same use cases as on AWS, in one process, on SQLite."""

@@ -1,4 +1,4 @@
-"""What API Gateway and a Function URL do: HTTP to payload 2.0, and back."""
+"""What API Gateway does: HTTP to the events that the handlers take (payload 2.0), and back."""
 
 from base64 import b64decode, b64encode
 from typing import Any
@@ -9,12 +9,12 @@ from runcap_cli.local.server import Request, Response
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/javascript")
 
 
-def to_event(request: Request, route_key: str = "$default") -> dict[str, Any]:
+def to_event(request: Request) -> dict[str, Any]:
     """The request as a function receives it."""
     headers = dict(request.headers)
     event: dict[str, Any] = {
         "version": "2.0",
-        "routeKey": route_key,
+        "routeKey": "$default",
         "rawPath": request.path,
         "rawQueryString": request.query,
         "headers": headers,

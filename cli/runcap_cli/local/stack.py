@@ -1,153 +1,113 @@
-"""Runs the template's functions behind its routes, schedules, queue and stream."""
+"""All of runcap in one process: its folder, its HTTP server and its background work."""
 
-import os
-import re
-import runpy
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from functools import partial
-from queue import SimpleQueue
-from threading import Event, Lock, Thread
-from typing import Any, Self
-from unittest.mock import patch
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, Self
 
-from runcap.aws import clients
-from runcap.aws.secrets import Secrets
 from runcap.domain.config import Config
-from runcap.services import services
+from runcap.domain.keys import AccessKey, Scope, hash_of, mint
+from runcap.domain.secrets import Secrets
+from runcap.domain.text import digest
+from runcap.environment import Environment
 from runcap.telemetry import logger
-from runcap.usecases import access, configuration
-from runcap_cli.local import aws, gateway, streams, template
-from runcap_cli.local.server import Request, Response, Server
-from runcap_cli.local.template import Trigger
+from runcap.usecases import configuration, metering
+from runcap_cli.local import folder
+from runcap_cli.local.routes import GATE_PREFIX, Routes
+from runcap_cli.local.server import Server, listen
+from runcap_cli.local.services import LocalServices
+from runcap_cli.local.workers import Workers
 
-GATE_PREFIX = "/gate"  # in place of the Function URL's own host
-POLL_SECONDS = 0.05
+FIRST_KEYS: tuple[Scope, ...] = ("machine", "operator", "gate")
+CLOSING_SECONDS = 10  # for the last replies to be sent
+
+
+class Address(NamedTuple):
+    """Where to listen, and where others find that."""
+
+    host: str = "127.0.0.1"
+    port: int = 0
+    url: str | None = None  # as n8n sees it
 
 
 class LocalStack:
-    """A context manager. Its data lasts until it exits."""
+    """A context manager, which serves while it lasts."""
 
-    def __init__(self, config: Config, n8n_url: str, secrets: Secrets, port: int = 0) -> None:
-        self._config, self._n8n_url, self._secrets, self._port = config, n8n_url, secrets, port
-        self._handlers: dict[str, Callable[[Any, None], Any]] = {}
-        self._stopping, self._loading = Event(), Lock()
-        self._threads: list[Thread] = []
-        # Powertools' resolver keeps the request on its class, as one Lambda environment has one at a time.
-        self._one_at_a_time = {"functions/operator": Lock()}
+    def __init__(self, data: Path, n8n_url: str, secrets: Secrets, address: Address | None = None) -> None:
+        self._data, self._n8n_url, self._secrets = data, n8n_url, secrets
+        self._address = address or Address()
 
     def __enter__(self) -> Self:
+        host, port, url = self._address
+        Environment.read({"N8N_URL": self._n8n_url})  # before anything is made
         with ExitStack() as stack:
-            stack.enter_context(aws.emulated())
-            self.url = stack.enter_context(Server(self._respond, self._port)).url
-            self._resources = aws.create_resources(self._secrets.model_dump_json())
-            stack.enter_context(patch.dict(os.environ, self._environment()))
-            services.cache_clear()
-            self.app = services()
-            applied = configuration.apply(
-                self.app, self._config, revision=None, on_edit="overwrite", dry_run=False
-            )
-            self.warnings = applied.warnings
-            self.machine_key = access.create_key(self.app, "machine", "machine")[1]
-            self.operator_key = access.create_key(self.app, "operator", "operator")[1]
-            self.gate_url = f"{self.url}{GATE_PREFIX}/{access.create_key(self.app, 'gate', 'gate')[1]}"
-            stack.callback(self._stop_triggers)
-            self._start_triggers()
+            database = stack.enter_context(folder.opened(self._data))
+            listener = stack.enter_context(listen(host, port))
+            self.own_url = _own_url(host, listener.getsockname()[1])
+            self.url = url or self.own_url
+            variables = {"N8N_URL": self._n8n_url, "API_URL": self.url, "GATE_URL": self.url + GATE_PREFIX}
+            self.app = LocalServices(Environment.read(variables), database, self._secrets)
+            keys = self._first_keys()
+            self.machine_key, self.operator_key = keys["machine"], keys["operator"]
+            self.gate_key = keys["gate"]
+            self.gate_url = f"{self.app.env.gate_url}/{self.gate_key}"
+            self._charge_calls_that_were_cut_off()
+            self.routes = Routes(self.app)
+            stack.enter_context(Workers(self.app))
+            server = Server(self.routes.respond, listener, self.routes.executor_for)
+            stack.callback(server.close, CLOSING_SECONDS)
             self._exit = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
-    def _environment(self) -> dict[str, str]:
-        values = self._resources | {"N8nUrl": self._n8n_url, "AWS::StackName": "local"}
-        addresses = {"API_URL": self.url, "GATE_URL": self.url + GATE_PREFIX}
-        resolved = {name: addresses.get(name) or values[ref] for name, ref in template.environment().items()}
-        return resolved | {"POWERTOOLS_METRICS_DISABLED": "true"}
+    def _first_keys(self) -> dict[str, str]:
+        """Made at the first start alone, and kept so that every start can write them out."""
+        app, database = self.app, self.app.database
+        if database.note("first keys") is None:
+            database.keep_note(
+                "first keys", json.dumps({scope: mint(scope, app.random) for scope in FIRST_KEYS})
+            )
+        secrets: dict[str, str] = json.loads(database.note("first keys") or "")
+        if database.note("first keys added") is None:
+            for scope in FIRST_KEYS:
+                app.settings.add_key(
+                    AccessKey(hash=hash_of(secrets[scope]), name=scope, scope=scope, created_at=app.now())
+                )
+            database.keep_note("first keys added", "yes")
+        database.sync()
+        return secrets
 
-    def invoke(self, function: str, event: Any) -> Any:
-        """Call a function's handler, by its folder."""
-        with self._loading:
-            if function not in self._handlers:
-                path = template.APP_ROOT / function / "handler.py"
-                self._handlers[function] = runpy.run_path(str(path))["handler"]
-        with self._one_at_a_time.get(function, nullcontext()):
-            return self._handlers[function](event, None)
+    def _charge_calls_that_were_cut_off(self) -> None:
+        """No call outlives the process, so a hold that is found at the start need not wait to expire."""
+        runs = self.app.runs.get_many(self.app.runs.live_ids(), unreadable=lambda run_id: None)
+        runs += self.app.runs.get_many(merged for run in runs for merged in run.absorbing)
+        for run in (run for run in runs if run.tally.holds):
+            logger().warning("Gate calls that were cut off are charged at their estimate", run=run.id)
+            metering.charge_lost_calls(self.app, run, all_are_lost=True)
 
-    def _respond(self, request: Request) -> Response:
-        if request.path.startswith(f"{GATE_PREFIX}/"):
-            trigger = next(template.triggers("Url"))
-            request = request._replace(path=request.path.removeprefix(GATE_PREFIX))
-        else:
-            trigger = template.route(request.method, request.path)
-        event = gateway.to_event(request, template.route_key(trigger))
-        return gateway.to_response(self.invoke(trigger.function, event))
+    def is_valid(self, key: str) -> bool:
+        """False for a key that has been revoked."""
+        return self.app.settings.key(hash_of(key)) is not None
 
-    def _start_triggers(self) -> None:
-        for trigger in template.triggers("Schedule"):
-            self._spawn(partial(self._schedule, trigger))
-        for trigger in template.triggers("SQS"):
-            self._spawn(partial(self._poll_queue, trigger))
-        readers = {trigger.name: (trigger, SimpleQueue[Any]()) for trigger in template.triggers("DynamoDB")}
-        for trigger, inbox in readers.values():
-            self._spawn(partial(self._read_stream, trigger, inbox))
-        self._spawn(partial(self._fan_out_stream, list(readers.values())))
+    def apply(self, config: Config) -> list[str] | None:
+        """Store the configuration, keeping what was set in the console, and return any warnings.
 
-    def _spawn(self, work: Callable[[], object]) -> None:
-        thread = Thread(target=work, daemon=True)
-        self._threads = [*(other for other in self._threads if other.is_alive()), thread]
-        thread.start()
+        None if it is the one that the last start applied, since something newer may have been stored.
+        """
+        version = digest(json.dumps(config.written(), sort_keys=True))
+        if self.app.database.note("applied file") == version:
+            return None
+        applied = configuration.apply(self.app, config, revision=None, on_edit="keep", dry_run=False)
+        self.app.database.keep_note("applied file", version)
+        self.app.database.sync()
+        kept = ", ".join(self.app.settings.config().edited)
+        return applied.warnings + (
+            [f"What was set in the console is kept over the file: {kept}."] if kept else []
+        )
 
-    def _stop_triggers(self) -> None:
-        self._stopping.set()
-        while alive := [thread for thread in self._threads if thread.is_alive()]:
-            alive[0].join()
 
-    def _attempt(self, trigger: Trigger, event: Any) -> bool:
-        try:
-            self.invoke(trigger.function, event)
-        except Exception:
-            logger().exception("A function failed", function=trigger.function)
-            return False
-        return True
-
-    def _schedule(self, trigger: Trigger) -> None:
-        minutes = re.fullmatch(r"rate\((\d+) minutes?\)", trigger.properties["Schedule"])
-        assert minutes
-        due = self.app.now()
-        while not self._stopping.wait(max(0, due - self.app.now()) / 1000):
-            due += int(minutes[1]) * 60_000
-            self._attempt(trigger, {"source": "aws.events", "detail-type": "Scheduled Event"})
-
-    def _poll_queue(self, trigger: Trigger) -> None:
-        sqs, url = clients.client("sqs"), self._resources[trigger.properties["Queue"].removesuffix(".Arn")]
-
-        def deliver(message: dict[str, str]) -> None:
-            if self._attempt(trigger, {"Records": [{"body": message["Body"]}]}):
-                sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
-
-        while not self._stopping.wait(POLL_SECONDS):
-            for message in sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10).get("Messages", ()):
-                self._spawn(partial(deliver, message))
-
-    def _fan_out_stream(self, readers: list[tuple[Trigger, "SimpleQueue[Any]"]]) -> None:
-        table = self._resources[readers[0][0].properties["Stream"].removesuffix(".StreamArn")]
-        while not self._stopping.wait(POLL_SECONDS):
-            records = aws.drain_stream(table)
-            for trigger, inbox in readers:
-                for record in streams.wanted(trigger, records):
-                    inbox.put(record)
-
-    def _read_stream(self, trigger: Trigger, inbox: "SimpleQueue[Any]") -> None:
-        properties, batch = trigger.properties, list[Any]()
-        while not self._stopping.wait(properties["MaximumBatchingWindowInSeconds"]):
-            while not inbox.empty():
-                batch.append(inbox.get())
-            while batch and not self._stopping.is_set():
-                size = properties.get("BatchSize", 100)
-                if (
-                    not self._attempt(trigger, {"Records": batch[:size]})
-                    and "MaximumRetryAttempts" not in properties
-                ):
-                    break
-                del batch[:size]
+def _own_url(host: str, port: int) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"

@@ -15,7 +15,7 @@ from runcap.store.settings import StoredConfig
 from runcap.telemetry import logger
 
 if TYPE_CHECKING:
-    from runcap.aws.secrets import Secrets
+    from runcap.domain.secrets import Secrets
     from runcap.domain.spend import History
 
 T = TypeVar("T")

@@ -29,19 +29,10 @@ class Environment(BaseModel):
 
     model_config = ConfigDict(alias_generator=str.upper, frozen=True, str_strip_whitespace=True)
 
-    stack_name: str
-    ledger_table: str
-    settings_table: str
-    timer_queue_url: str
-    alert_topic_arn: str
-    secret_id: str
     n8n_url: Annotated[BaseUrl, AfterValidator(_without_api_path)]
-    # Only the functions that need these have them: in the others they would be a circular dependency.
+    # On AWS, only the functions that need these have them: in the others they would be circular.
     api_url: BaseUrl = ""
     gate_url: BaseUrl = ""
-    # Lambda sets these.
-    aws_lambda_function_name: str | None = None
-    aws_region: str = ""
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> Self:
@@ -51,3 +42,17 @@ class Environment(BaseModel):
         except ValidationError as error:
             mistakes = (explain(each) for each in error.errors())
             raise Invalid(" ".join(f"{each.place}: {each.cause}." for each in mistakes)) from None
+
+
+class AwsEnvironment(Environment):
+    """What a Lambda function has besides."""
+
+    stack_name: str
+    ledger_table: str
+    settings_table: str
+    timer_queue_url: str
+    alert_topic_arn: str
+    secret_id: str
+    # Lambda sets these.
+    aws_lambda_function_name: str | None = None
+    aws_region: str = ""

@@ -38,7 +38,7 @@ class Busy(RuncapError):
 
 
 class Unavailable(RuncapError):
-    """An AWS service failed, or a write kept losing to other writers."""
+    """The database or an AWS service failed."""
 
 
 class Throttled(Unavailable):

@@ -1,14 +1,14 @@
-"""The one place that does the wiring. Each adapter is built, and imported, when it is first needed."""
+"""The wiring. Each adapter is built, and imported, when it is first needed."""
 
-import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cached_property
 from random import Random, SystemRandom
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
-from runcap.aws import clients
 from runcap.cache import WarmCache
+from runcap.domain.timing import Timer
 from runcap.domain.units import SECOND
 from runcap.environment import Environment
 from runcap.store.ledger import Ledger
@@ -22,9 +22,8 @@ from runcap.store.trail import Trail
 if TYPE_CHECKING:
     import httpx
 
-    from runcap.aws.secrets import Secrets
-    from runcap.aws.timers import Timers
-    from runcap.channels import Topic
+    from runcap.aws.topic import Topic
+    from runcap.domain.secrets import Secrets
     from runcap.n8n.client import N8n
     from runcap.providers.upstream import Upstream
     from runcap.store.allowances import Allowances
@@ -34,12 +33,24 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 WORKERS = 16
+TableName = Literal["ledger", "settings"]
 
 
-class Services:
-    """What use cases work with. Tests and the simulator replace the clock, chance, threads and network."""
+class Timers(Protocol):
+    """Has the reconciler look at a run at a chosen moment."""
+
+    def set(self, run_id: str, timer: Timer, now: int) -> None:
+        """Set one timer."""
+
+
+class Services(ABC):
+    """What use cases work with. AWS and `runcap local` each give it tables, timers and secrets.
+
+    Tests and the simulator also replace the clock, chance, threads and network.
+    """
 
     random: Random = SystemRandom()
+    longest_call: int  # to a provider, through the gate
 
     def __init__(self, env: Environment) -> None:
         self.env = env
@@ -47,7 +58,7 @@ class Services:
             self.now,
             read_controls=lambda: self.status.controls(),
             read_config=lambda: self.settings.config(),
-            read_secrets=self._read_secrets,
+            read_secrets=self.read_secrets,
         )
 
     def now(self) -> int:
@@ -67,38 +78,43 @@ class Services:
             futures = [pool.submit(copy_context().run, job) for job in jobs]
             return [future.result() for future in futures]
 
-    def aws(self, service: str) -> Any:
-        """A new client for an AWS service."""
-        return clients.client(service)
+    @abstractmethod
+    def table(self, name: TableName) -> Table:
+        """One of the two tables."""
+
+    @abstractmethod
+    def read_secrets(self) -> "Secrets":
+        """The secrets as they stand. Use cases take them from `cache`."""
+
+    @property
+    @abstractmethod
+    def timers(self) -> Timers:
+        """What brings the reconciler to a run."""
+
+    @property
+    @abstractmethod
+    def topic(self) -> "Topic | None":
+        """The SNS topic for alerts, where there is one."""
 
     @cached_property
     def transport(self) -> "httpx.BaseTransport":
         """The connections that every outgoing HTTP request shares."""
+        return self.new_transport()
+
+    def new_transport(self) -> "httpx.BaseTransport":
+        """A pool of connections."""
         import httpx
 
         return httpx.HTTPTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=4))
 
-    def _read_secrets(self) -> "Secrets":
-        from runcap.aws.secrets import read_secrets
-
-        return read_secrets(self._secrets_manager, self.env.secret_id)
-
-    @cached_property
-    def _secrets_manager(self) -> Any:
-        return self.aws("secretsmanager")
-
-    @cached_property
-    def _dynamodb(self) -> Any:
-        return self.aws("dynamodb")
-
     @cached_property
     def _ledger_table(self) -> Table:
-        return Table(self._dynamodb, self.env.ledger_table, self.sleep)
+        return self.table("ledger")
 
     @cached_property
     def settings(self) -> Settings:
         """The configuration, keys and sessions."""
-        return Settings(Table(self._dynamodb, self.env.settings_table, self.sleep))
+        return Settings(self.table("settings"))
 
     @cached_property
     def runs(self) -> Runs:
@@ -154,20 +170,6 @@ class Services:
         return Outbox(self._ledger_table)
 
     @cached_property
-    def timers(self) -> "Timers":
-        """The reconciler's delay queue."""
-        from runcap.aws.timers import Timers
-
-        return Timers(self.aws("sqs"), self.env.timer_queue_url)
-
-    @cached_property
-    def topic(self) -> "Topic":
-        """The SNS topic for alerts."""
-        from runcap.channels import Topic
-
-        return Topic(self.aws("sns"), self.env.alert_topic_arn)
-
-    @cached_property
     def http(self) -> "httpx.Client":
         """The client for n8n and the alert webhook."""
         import httpx
@@ -193,10 +195,4 @@ class Services:
         """Model providers, for the gate."""
         from runcap.providers.upstream import Upstream
 
-        return Upstream(self.transport, self.now)
-
-
-@cache
-def services() -> Services:
-    """The services of this process."""
-    return Services(Environment.read(os.environ))
+        return Upstream(self.transport, self.now, self.longest_call)

@@ -1,4 +1,4 @@
-"""The events that are not HTTP: the schedule, the delay queue and the ledger's stream."""
+"""AWS's events that are not HTTP: the schedule, the delay queue and the ledger's stream."""
 
 import json
 from collections.abc import Mapping
@@ -6,16 +6,14 @@ from typing import Any
 
 from runcap import telemetry
 from runcap.aws import timers
-from runcap.domain.steps import Step
-from runcap.services import Services
-from runcap.store.runs import parse_run
-from runcap.store.table import decode
-from runcap.usecases import alerts, follow_up, reconciler, rollup, sweep
+from runcap.aws.expressions import decode
+from runcap.aws_services import AwsServices
+from runcap.usecases import alerts, follow_up, ledger_changes, reconciler, sweep
 
 LambdaEvent = Mapping[str, Any]
 
 
-def reconcile(app: Services, event: LambdaEvent) -> None:
+def reconcile(app: AwsServices, event: LambdaEvent) -> None:
     """Sweep on the schedule, or reconcile the run that a timer names."""
     if "Records" not in event:
         timers.chain.set(timers.Chain(until=app.now() + timers.SWEEPS_CHAIN_LASTS))
@@ -32,27 +30,13 @@ def reconcile(app: Services, event: LambdaEvent) -> None:
             reconciler.reconcile(app, timer["run"])
 
 
-def roll_up(app: Services, event: LambdaEvent) -> None:
-    """Take in a batch of new steps, new events and ended runs."""
-    steps, ended, with_events = [], [], set()
-    for record in event["Records"]:
-        item = decode(record["dynamodb"].get("NewImage", {}))
-        try:
-            if item.get("sk", "").startswith("STEP#"):
-                run_id, step = item["pk"].removeprefix("PARTS#"), Step.model_validate_json(item["doc"])
-                steps.append(rollup.StoredStep(run_id, step, item["expires"]))
-            if item.get("unfiled"):
-                with_events.add(item["pk"].removeprefix("RUN#"))
-            if item.get("closed"):
-                ended.append(parse_run(item))
-        except (ValueError, KeyError):
-            # Failing would have Lambda retry it for a day, and hold up every budget behind it.
-            telemetry.logger().error("A record cannot be read", pk=item["pk"], sk=item["sk"])
-    follow_up.file_events(app, sorted(with_events))
-    rollup.roll_up(app, steps, ended)
+def roll_up(app: AwsServices, event: LambdaEvent) -> None:
+    """Take in a batch of the ledger's changes."""
+    images = (record["dynamodb"].get("NewImage") for record in event["Records"])
+    ledger_changes.take_in(app, [decode(image) for image in images if image])
 
 
-def alert(app: Services, event: LambdaEvent) -> None:
+def alert(app: AwsServices, event: LambdaEvent) -> None:
     """Deliver the alerts that are waiting."""
     keys = (decode(record["dynamodb"]["Keys"]) for record in event.get("Records", ()))
     alerts.deliver(app, [(key["pk"], key["sk"]) for key in keys])

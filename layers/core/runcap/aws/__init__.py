@@ -1,1 +1,1 @@
-"""AWS clients, the delay queue and the secret."""
+"""AWS's services: DynamoDB, the delay queue, the topic and the secret."""

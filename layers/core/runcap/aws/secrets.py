@@ -1,17 +1,10 @@
-"""The stack's one secret: a JSON object with the fields below."""
+"""The stack's one secret: a JSON object with the fields of `Secrets`."""
 
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-
-class Secrets(BaseModel):
-    """What must not be in the configuration."""
-
-    n8n_api_key: str = ""
-    n8n_headers: dict[str, str] = {}  # for an access proxy in front of n8n
-    webhook_secret: str = ""
-    alert_webhook: str = ""
+from runcap.domain.secrets import Secrets
 
 
 def read_secrets(secrets_manager: Any, secret_id: str) -> Secrets:

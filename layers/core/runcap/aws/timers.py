@@ -27,7 +27,7 @@ class Chain(NamedTuple):
 chain: ContextVar[Chain] = ContextVar("chain", default=Chain())  # noqa: B039 - a tuple cannot change
 
 
-class Timers:
+class SqsTimers:
     """Timers, as delayed SQS messages."""
 
     def __init__(self, sqs: Any, queue_url: str) -> None:

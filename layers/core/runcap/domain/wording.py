@@ -7,6 +7,9 @@ from runcap.domain.run import Outcome, Run, StopReason
 from runcap.domain.timing import DOUBT_BOUND
 from runcap.domain.units import MINUTE, SECOND, duration_text
 
+NO_ALERT_CHANNEL = "There is no channel for alerts, so they are only logged. Set RUNCAP_ALERT_WEBHOOK."
+STORE_N8N_KEY = "with `runcap setup`, or in N8N_API_KEY for `runcap local`"
+
 _STATUSES = {
     "new": "is queued",
     "running": "is running",

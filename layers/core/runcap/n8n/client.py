@@ -137,6 +137,10 @@ class N8n:
         except _FilterRefused:
             return listed()
 
+    def is_running_any(self) -> bool:
+        """Whether any execution is running."""
+        return next(self.executions(status="running", limit="1"), None) is not None
+
     def unheld(self) -> list[ExecutionSnapshot]:
         """The newest executions that are running, and not by way of the process that answers.
 

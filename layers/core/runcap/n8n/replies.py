@@ -6,6 +6,7 @@ from typing import Any
 import httpx
 
 from runcap.domain.executions import LIVE_STATUSES, ExecutionSnapshot, Origin, parse_execution_id
+from runcap.domain.wording import STORE_N8N_KEY
 from runcap.errors import N8nUnknown, N8nUnreachable
 
 _STATUSES = (*LIVE_STATUSES, "success", "error", "crashed", "canceled")
@@ -51,7 +52,7 @@ def body_of(reply: httpx.Response, scope: str) -> dict[str, Any]:
             " or give it the proxy's headers in N8N_HEADERS. Also check that n8n's URL has the right scheme."
         )
     if status == 401:
-        raise N8nUnknown("n8n refused the API key (401). Store a valid one with `runcap setup`.")
+        raise N8nUnknown(f"n8n refused the API key (401). Store a valid one {STORE_N8N_KEY}.")
     if status == 403:
         raise N8nUnknown(f"n8n refused access (403). Its API key needs the scope {scope}, and the workflow.")
     if status >= 500 or status == 429:

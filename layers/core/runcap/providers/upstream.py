@@ -9,8 +9,6 @@ from runcap.domain.provider_apis import join_url
 from runcap.domain.units import SECOND
 from runcap.errors import ProviderSilent, ProviderUnreachable
 
-# With the wait for admission, this stays inside the function's 600 s.
-TIMEOUT = 560 * SECOND
 MAX_REPLY_BYTES = 64_000_000
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length"}
@@ -30,9 +28,9 @@ class ProviderReply(NamedTuple):
 class Upstream:
     """Every provider, behind one pool of connections."""
 
-    def __init__(self, transport: httpx.BaseTransport, now: Callable[[], int]) -> None:
+    def __init__(self, transport: httpx.BaseTransport, now: Callable[[], int], timeout: int) -> None:
         # A transport and not a client: no cookie jar shared by callers, no redirects, and no logged URL.
-        self._transport, self._now = transport, now
+        self._transport, self._now, self._timeout = transport, now, timeout
 
     def send(
         self, method: str, base: str, path: str, query: str, headers: Mapping[str, str], body: bytes
@@ -48,11 +46,11 @@ class Upstream:
             join_url(base, path) + (f"?{query}" if query else ""),
             headers=[*sent, (b"accept-encoding", b"gzip")],
             content=body,
-            extensions={"timeout": httpx.Timeout(TIMEOUT / SECOND, connect=10).as_dict()},
+            extensions={"timeout": httpx.Timeout(self._timeout / SECOND, connect=10).as_dict()},
         )
         # httpx's messages can quote the URL, whose query may hold a key. Only the error's kind is passed on.
         try:
-            return self._read(self._now() + TIMEOUT, self._transport.handle_request(request))
+            return self._read(self._now() + self._timeout, self._transport.handle_request(request))
         except (
             httpx.ConnectError,
             httpx.ConnectTimeout,

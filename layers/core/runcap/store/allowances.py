@@ -2,7 +2,13 @@
 
 from runcap.domain.allowance import Allowance, AllowanceUse
 from runcap.domain.units import DAY
-from runcap.store.table import FORMAT, Item, ItemKey, Table
+from runcap.store.table import FORMAT, Table
+from runcap.store.writes import (
+    Change,
+    Item,
+    ItemKey,
+    exists,
+)
 
 _HOLD = "hold:"
 
@@ -24,22 +30,11 @@ class Allowances:
 
     def hold(self, allowance: Allowance, step_id: str, amount: int) -> AllowanceUse:
         """Write a hold, and return it with every hold that came before it."""
-        _, item = self._table.update(
-            _key(allowance),
-            "SET #hold = :amount, fmt = :fmt, expires = :expires",
-            names={"#hold": _HOLD + step_id},
-            amount=amount,
-            fmt=FORMAT,
-            expires=(allowance.since + DAY) // 1000,
-        )
-        return _use(item)
+        expires = (allowance.since + DAY) // 1000
+        change = Change(set={_HOLD + step_id: amount, "fmt": FORMAT, "expires": expires})
+        return _use(self._table.update(_key(allowance), change).item)
 
     def spend(self, allowance: Allowance, step_id: str, cost: int) -> None:
         """Replace a hold with what its call cost, once. A call that was never sent costs 0."""
-        self._table.update(
-            _key(allowance),
-            "REMOVE #hold ADD spent :cost",
-            "attribute_exists(#hold)",
-            {"#hold": _HOLD + step_id},
-            cost=cost,
-        )
+        hold = _HOLD + step_id
+        self._table.update(_key(allowance), Change(add={"spent": cost}, remove=[hold]), exists(hold))

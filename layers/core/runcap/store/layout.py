@@ -3,7 +3,9 @@
 from runcap.domain.run import Run
 from runcap.domain.timing import LEASE
 from runcap.domain.units import DAY
-from runcap.store.table import ItemKey
+from runcap.store.writes import (
+    ItemKey,
+)
 
 PENDING_ALERT = "alert"  # the `phase` of an alert that has not been delivered
 

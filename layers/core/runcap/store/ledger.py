@@ -14,13 +14,29 @@ from runcap.domain.steps import Hold, Owner, Step
 from runcap.errors import NotFound
 from runcap.store.layout import expiry, parts_of, run_key
 from runcap.store.runs import BUCKETS, parse_run
-from runcap.store.table import ABSENT, FORMAT, Item, ItemKey, Table, document
+from runcap.store.table import FORMAT, Table, document
+from runcap.store.writes import (
+    ABSENT,
+    Change,
+    Condition,
+    Item,
+    ItemKey,
+    all_of,
+    any_of,
+    below,
+    equals,
+    exists,
+    lacks,
+    missing,
+)
 
 # Like BUCKETS, part of the stored format.
 INLINE_STEPS = 128
-_OPEN = "attribute_exists(doc) AND attribute_not_exists(closed)"
-_NOT_SEEN = "NOT contains(seen, :id)"
-_HAS_ROOM = "steps < :room"
+_IS_OPEN = all_of(exists("doc"), missing("closed"))
+
+
+def _lacks_receipt(step: Step) -> Condition:
+    return lacks("seen", step.id)
 
 
 def _bucket_of(step: Step) -> int:
@@ -33,6 +49,10 @@ def _bucket_key(run_id: str, bucket: int) -> ItemKey:
 
 def _step_key(run_id: str, step_id: str) -> ItemKey:
     return parts_of(run_id), f"STEP#{step_id}"
+
+
+def _hold_name(step_id: str) -> str:
+    return f"hold:{step_id}"
 
 
 def _run_of(run: Run, item: Item) -> Run:
@@ -59,54 +79,30 @@ class Ledger:
 
     def count(self, run: Run, step: Step, now: int) -> tuple[Run, bool]:
         """The run as it now stands, and whether its tally has the step. A closed run takes no new one."""
+        receipt: Item = {"cost": step.cost, "steps": 1, "seen": {step.id}}
         # Once full, the run's receipts never change, so even an old copy of them can be trusted.
         if not _is_full(run) or step.id in run.tally.receipts:
-            run = self._raise(
-                run,
-                step,
-                now,
-                add=", cost :cost, steps :one, seen :ids",
-                condition=f"(attribute_not_exists(steps) OR {_HAS_ROOM} AND {_NOT_SEEN})",
-                values={"cost": step.cost, "ids": {step.id}, "id": step.id, "room": INLINE_STEPS},
-            )
+            has_room = all_of(below("steps", INLINE_STEPS), _lacks_receipt(step))
+            run = self._raise(run, step, now, Change(add=receipt), any_of(missing("steps"), has_room))
             if step.id in run.tally.receipts or not _is_full(run):
                 return run, step.id in run.tally.receipts
         number = _bucket_of(step)
-        _, bucket = self._table.update(
-            _bucket_key(run.id, number),
-            "SET fmt = :fmt, expires = :expires ADD cost :cost, steps :one, seen :ids",
-            f"{ABSENT} OR {_NOT_SEEN}",
-            fmt=FORMAT,
-            expires=expiry(run, now),
-            cost=step.cost,
-            one=1,
-            ids={step.id},
-            id=step.id,
-        )
-        run = self._raise(
-            run,
-            step,
-            now,
-            set_=f", spilled = :one, n{number} = :steps, c{number} = :cost",
-            condition=f"(attribute_not_exists(n{number}) OR n{number} < :steps)",
-            values={"steps": bucket["steps"], "cost": bucket["cost"]},
-        )
+        spill = Change(set={"fmt": FORMAT, "expires": expiry(run, now)}, add=receipt)
+        _, bucket = self._table.update(_bucket_key(run.id, number), spill, _lacks_receipt(step))
+        steps, cost = f"n{number}", f"c{number}"
+        subtotal = Change(set={"spilled": 1, steps: bucket["steps"], cost: bucket["cost"]})
+        run = self._raise(run, step, now, subtotal, any_of(missing(steps), below(steps, bucket["steps"])))
         return run, run.tally.bucket_steps.get(number, 0) >= bucket["steps"]
 
-    def _raise(
-        self, run: Run, step: Step, now: int, *, condition: str, values: Item, set_: str = "", add: str = ""
-    ) -> Run:
+    def _raise(self, run: Run, step: Step, now: int, change: Change, is_uncounted: Condition) -> Run:
         """One write to the tally, which also releases the step's hold."""
-        change, names = f"SET active_at = :now{set_} ADD version :one{add}", None
+        added: Item = {**change.add, "version": 1}
         marks = step.marks - run.tally.marks
         if marks:
-            change, values["marks"] = f"{change}, marks :marks", marks
-        if step.kind == "gate":
-            change, names = f"{change} REMOVE #hold", {"#hold": f"hold:{step.id}"}
-        _, item = self._table.update(
-            run_key(run.id), change, f"{_OPEN} AND {condition}", names, now=now, one=1, **values
-        )
-        return _run_of(run, item)
+            added["marks"] = marks
+        holds = [_hold_name(step.id)] if step.kind == "gate" else []
+        whole = Change(set={**change.set, "active_at": now}, add=added, remove=holds)
+        return _run_of(run, self._table.update(run_key(run.id), whole, all_of(_IS_OPEN, is_uncounted)).item)
 
     def uncounted(self, run: Run, steps: Iterable[Step]) -> list[Step]:
         """Those that the tally lacks, or may lack."""
@@ -133,13 +129,8 @@ class Ledger:
         self._revise(run_id, step, {"moved": True})
 
     def _revise(self, run_id: str, step: Step, update: dict[str, Any]) -> None:
-        applied, item = self._table.update(
-            _step_key(run_id, step.id),
-            "SET doc = :new",
-            "doc = :old",
-            new=document(step.model_copy(update=update)),
-            old=document(step),
-        )
+        revised = Change(set={"doc": document(step.model_copy(update=update))})
+        applied, item = self._table.update(_step_key(run_id, step.id), revised, equals("doc", document(step)))
         if applied or not item:
             return
         newer = Step.model_validate_json(item["doc"])
@@ -148,23 +139,15 @@ class Ledger:
 
     def hold(self, run: Run, hold: Hold) -> Run:
         """The run with every hold that came before this one. A closed run takes none."""
-        _, item = self._table.update(
-            run_key(run.id),
-            "SET #hold = :hold, active_at = :now ADD version :one",
-            _OPEN,
-            {"#hold": f"hold:{hold.step.id}"},
-            hold=document(hold),
-            now=hold.step.at,
-            one=1,
+        change = Change(
+            set={_hold_name(hold.step.id): document(hold), "active_at": hold.step.at}, add={"version": 1}
         )
-        return _run_of(run, item)
+        return _run_of(run, self._table.update(run_key(run.id), change, _IS_OPEN).item)
 
     def release(self, run: Run, step_id: str) -> Run:
         """Remove a hold without charging it."""
-        names = {"#hold": f"hold:{step_id}"}
-        return _run_of(
-            run, self._table.update(run_key(run.id), "REMOVE #hold", "attribute_exists(doc)", names)[1]
-        )
+        change = Change(remove=[_hold_name(step_id)])
+        return _run_of(run, self._table.update(run_key(run.id), change, exists("doc")).item)
 
     def bucket_keys(self, run: Run) -> list[ItemKey]:
         """The records that hold the run's later receipts."""

@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 
 from runcap.domain.executions import ExecutionLink
-from runcap.store.table import ABSENT, ItemKey, Table, document
+from runcap.store.table import Table, document
+from runcap.store.writes import (
+    ABSENT,
+    ItemKey,
+    any_of,
+    equals,
+)
 
 
 def link_key(execution_id: str) -> ItemKey:
@@ -30,6 +36,6 @@ class Links:
     def replace(self, old: ExecutionLink | None, new: ExecutionLink, expires: int) -> bool:
         """False when another writer has changed the link since `old` was read."""
         item = {"doc": document(new), "run_id": new.run, "expires": expires}
-        condition, values = (f"{ABSENT} OR run_id = :old", {"old": old.run}) if old else (ABSENT, {})
-        applied, existing = self._table.put(link_key(new.id), item, condition, **values)
+        condition = any_of(ABSENT, equals("run_id", old.run)) if old else ABSENT
+        applied, existing = self._table.put(link_key(new.id), item, condition)
         return applied or existing["doc"] == item["doc"]

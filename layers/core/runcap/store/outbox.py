@@ -6,7 +6,15 @@ from typing import NamedTuple
 from runcap.domain.audit import AuditEvent
 from runcap.domain.units import DAY
 from runcap.store.layout import PENDING_ALERT, born
-from runcap.store.table import ABSENT, ItemKey, Table, document
+from runcap.store.table import Table, document
+from runcap.store.writes import (
+    ABSENT,
+    PRESENT,
+    Change,
+    ItemKey,
+    any_of,
+    at_most,
+)
 
 # Longer than any budget's period, since the record is what keeps an alert from being raised twice.
 REMEMBERED = 40 * DAY
@@ -36,7 +44,7 @@ class Outbox:
 
     def pending(self, fresh: Iterable[ItemKey]) -> list[PendingAlert]:
         """`fresh` are those that the index may not show yet."""
-        listed, _ = self._table.page(PENDING_ALERT, index="phase", limit=MAX_PENDING)
+        listed, _ = self._table.index_page("phase", PENDING_ALERT, limit=MAX_PENDING)
         items = self._table.get_many([*fresh, *((item["pk"], item["sk"]) for item in listed)])
         return [
             PendingAlert(
@@ -47,13 +55,13 @@ class Outbox:
 
     def mark_sent(self, key: ItemKey, channel: str) -> None:
         """Record that one channel has taken the alert."""
-        self._table.update(key, "ADD sent_to :channel", "attribute_exists(pk)", channel={channel})
+        self._table.update(key, Change(add={"sent_to": {channel}}), PRESENT)
 
     def finish(self, key: ItemKey) -> None:
         """Take the alert off the list."""
-        self._table.update(key, "REMOVE phase", "attribute_exists(pk)")
+        self._table.update(key, Change(remove=["phase"]), PRESENT)
 
     def take_turn(self, name: str, now: int, gap: int) -> bool:
         """True for one caller at most in every `gap`."""
-        condition = f"{ABSENT} OR next_at <= :now"
-        return self._table.put(("ALERT_TURNS", name), {"next_at": now + gap}, condition, now=now).applied
+        condition = any_of(ABSENT, at_most("next_at", now))
+        return self._table.put(("ALERT_TURNS", name), {"next_at": now + gap}, condition).applied

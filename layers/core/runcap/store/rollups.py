@@ -13,7 +13,17 @@ from typing import NamedTuple
 from runcap.domain.spend import History, Spend, SpendKey, contribution
 from runcap.domain.steps import Step
 from runcap.store.layout import born, parts_of
-from runcap.store.table import ABSENT, FORMAT, MAX_SORT_KEY_BYTES, Item, ItemKey, Table, document
+from runcap.store.table import FORMAT, MAX_SORT_KEY_BYTES, Table, document
+from runcap.store.writes import (
+    ABSENT,
+    Change,
+    Item,
+    ItemKey,
+    Put,
+    Update,
+    Write,
+    equals,
+)
 
 # A transaction takes 100 writes: an entry per step, and at most two rows of spend.
 STEPS_PER_TRANSACTION = 33
@@ -69,8 +79,8 @@ class Rollups:
                 entries = {(e["pk"], e["sk"]): e for e in self._table.get_many(p.key for p in batch)}
                 batch = [p for p in batch if p.key not in entries or entries[p.key]["stage"] < _stage(p.step)]
 
-    def _writes(self, batch: list[Posting], entries: dict[ItemKey, Item]) -> list[Item]:
-        writes = []
+    def _writes(self, batch: list[Posting], entries: dict[ItemKey, Item]) -> list[Write]:
+        writes: list[Write] = []
         rows: dict[ItemKey, dict[int, Spend]] = defaultdict(lambda: defaultdict(Spend))
 
         def add(step: Step, day: date, sign: int) -> None:
@@ -81,20 +91,14 @@ class Rollups:
                 row[day.day] = row[day.day].plus(spend, sign)
 
         for posting in batch:
-            day, condition, values = posting.day, ABSENT, {}
+            day, condition = posting.day, ABSENT
             entry = entries.get(posting.key)
             if entry:
-                day, condition, values = (
-                    date.fromisoformat(entry["on_day"]),
-                    "stage = :was",
-                    {"was": entry["stage"]},
-                )
+                day, condition = date.fromisoformat(entry["on_day"]), equals("stage", entry["stage"])
                 add(Step.model_validate_json(entry["doc"]), day, -1)
             add(posting.step, day, 1)
             item = {"doc": document(posting.step), "stage": _stage(posting.step), "on_day": day.isoformat()}
-            writes.append(
-                self._table.putting(posting.key, item | {"expires": posting.expires}, condition, **values)
-            )
+            writes.append(Put(posting.key, item | {"expires": posting.expires}, condition))
         for key, days in rows.items():
             amounts: Item = {
                 f"{counter}{day}": amount
@@ -103,8 +107,7 @@ class Rollups:
                 if amount
             }
             if amounts:
-                change = "SET fmt = :fmt ADD " + ", ".join(f"{name} :{name}" for name in amounts)
-                writes.append(self._table.updating(key, change, fmt=FORMAT, **amounts))
+                writes.append(Update(key, Change(set={"fmt": FORMAT}, add=amounts)))
         return writes
 
     def month(self, month: date) -> Iterator[tuple[SpendKey, Spend]]:

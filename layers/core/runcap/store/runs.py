@@ -14,8 +14,19 @@ from runcap.domain.steps import Hold, Tally
 from runcap.domain.units import DAY
 from runcap.errors import NotFound, Throttled
 from runcap.store.layout import born, expiry, parts_of, run_key
-from runcap.store.table import ABSENT, FORMAT, Item, ItemKey, Table, document
+from runcap.store.table import FORMAT, Index, Table, document
 from runcap.store.trail import Trail, unfiled_entries
+from runcap.store.writes import (
+    ABSENT,
+    PRESENT,
+    Change,
+    Item,
+    ItemKey,
+    all_of,
+    any_of,
+    equals,
+    missing,
+)
 
 MAX_CHANGE_ATTEMPTS = 60
 RACES_BEFORE_A_PAUSE = 3
@@ -64,7 +75,7 @@ def _derived(run: Run) -> dict[str, Any]:
     }
 
 
-def _listing(state: str, workflow: str | None) -> tuple[str, str]:
+def _listing(state: str, workflow: str | None) -> tuple[Index, str]:
     """The index, and the partition of it, that lists such runs."""
     return ("workflow_phase", f"{workflow}#{state}") if workflow else ("phase", state)
 
@@ -138,24 +149,21 @@ class Runs:
     def _replace(
         self, old: Run, new: Run, doc: str, entries: set[str], version: int | None
     ) -> tuple[bool, Item]:
-        derived = {"fmt": FORMAT, **_derived(new)}
-        kept = {name: value for name, value in derived.items() if value is not None}
-        change = "SET doc = :doc" + "".join(f", {name} = :{name}" for name in kept) + " ADD rev :one"
+        derived = {"fmt": FORMAT, "doc": doc, **_derived(new)}
+        added: Item = {"rev": 1}
         if {e.id for e in new.executions} - {e.id for e in old.executions}:
-            change += ", version :one"
+            added["version"] = 1
         if entries:
-            change += ", unfiled :unfiled"
-            kept["unfiled"] = entries
-        dropped = [name for name in derived if name not in kept]
-        if dropped:
-            change += " REMOVE " + ", ".join(dropped)
-        condition = "rev = :rev"
-        if version is not None:
-            condition += " AND (attribute_not_exists(version) OR version = :version)"
-            kept["version"] = version
-        return self._table.update(
-            run_key(old.id), change, condition, doc=doc, one=1, rev=old.revision, **kept
+            added["unfiled"] = entries
+        change = Change(
+            set={name: value for name, value in derived.items() if value is not None},
+            add=added,
+            remove=[name for name, value in derived.items() if value is None],
         )
+        is_unchanged = equals("rev", old.revision)
+        if version is not None:
+            is_unchanged = all_of(is_unchanged, any_of(missing("version"), equals("version", version)))
+        return self._table.update(run_key(old.id), change, is_unchanged)
 
     def page(
         self, states: Iterable[str], workflow: str | None, cursor: str, limit: int
@@ -164,7 +172,7 @@ class Runs:
         states, found, more = tuple(states), dict[str, str](), False
         for state in states:
             index, partition = _listing(state, workflow)
-            items, last = self._table.page(partition, before=cursor, limit=limit + 1, index=index)
+            items, last = self._table.index_page(index, partition, before=cursor, limit=limit + 1)
             found |= {item["born"]: item["pk"].removeprefix("RUN#") for item in items}
             more |= last is not None
         newest = sorted(found, reverse=True)[:limit]
@@ -177,7 +185,9 @@ class Runs:
         # In the order of the states, so that a run moving on meanwhile is met twice rather than never.
         for state in LIVE_STATES:
             index, partition = _listing(state, workflow)
-            yield from (item["pk"].removeprefix("RUN#") for item in self._table.all(partition, index=index))
+            yield from (
+                item["pk"].removeprefix("RUN#") for item in self._table.all_in_index(index, partition)
+            )
 
     def remember_attested(self, run: Run, now: int) -> None:
         """List the run among those to ask n8n about again."""
@@ -205,5 +215,5 @@ class Runs:
         stale = (i for i in self._table.all(parts_of(run.id)) if i["expires"] < until - DAY // 1000)
         parts = [(item["pk"], item["sk"]) for item in islice(stale, RENEWALS_AT_ONCE)]
         for key in (*also, *parts):
-            self._table.update(key, "SET expires = :at", "attribute_exists(pk)", at=until)
+            self._table.update(key, Change(set={"expires": until}), PRESENT)
         return len(parts) < RENEWALS_AT_ONCE

@@ -9,7 +9,12 @@ from typing import NamedTuple
 from runcap.domain.config import Config
 from runcap.domain.keys import AccessKey
 from runcap.errors import Conflict, TooLarge
-from runcap.store.table import ABSENT, Table, document
+from runcap.store.table import Table, document
+from runcap.store.writes import (
+    ABSENT,
+    any_of,
+    equals,
+)
 
 MAX_CONFIG_BYTES = 350_000
 _CONFIG = ("CONFIG", "CONFIG")
@@ -41,7 +46,7 @@ class Settings:
         if len(doc.encode()) + len(edited) > MAX_CONFIG_BYTES:
             raise TooLarge(f"The configuration is over {MAX_CONFIG_BYTES:,} bytes.")
         item = {"doc": doc, "edited": edited, "rev": new.revision}
-        applied, existing = self._table.put(_CONFIG, item, f"{ABSENT} OR rev = :rev", rev=new.revision - 1)
+        applied, existing = self._table.put(_CONFIG, item, any_of(ABSENT, equals("rev", new.revision - 1)))
         if not applied and (existing["doc"], existing["rev"]) != (doc, new.revision):
             raise Conflict("The configuration has changed since it was read. Read it again.")
 

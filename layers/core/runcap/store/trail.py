@@ -9,7 +9,12 @@ from collections.abc import Collection
 from runcap.domain.audit import AuditEvent
 from runcap.domain.run import Run
 from runcap.store.layout import PENDING_ALERT, born, expiry, parts_of, run_key
-from runcap.store.table import ABSENT, Table, document
+from runcap.store.table import Table, document
+from runcap.store.writes import (
+    ABSENT,
+    Change,
+    exists,
+)
 
 _PREFIX = "EVENT#"
 
@@ -47,9 +52,7 @@ class Trail:
                 item |= {"phase": PENDING_ALERT, "born": f"{position}.{run.id}"}
             self._table.put((parts_of(run.id), _PREFIX + position), item, ABSENT)
         if entries:
-            self._table.update(
-                run_key(run.id), "DELETE unfiled :filed", "attribute_exists(doc)", filed=entries
-            )
+            self._table.update(run_key(run.id), Change(discard={"unfiled": entries}), exists("doc"))
 
     def file_alerts(self, run: Run) -> None:
         """File the run's events now if one is an alert. The others can wait for the stream."""

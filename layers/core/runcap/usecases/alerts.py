@@ -9,7 +9,7 @@ from runcap.domain.audit import AuditEvent
 from runcap.domain.units import DAY, SECOND
 from runcap.errors import N8nUnknown
 from runcap.services import Services
-from runcap.store.table import ItemKey
+from runcap.store.writes import ItemKey
 from runcap.telemetry import logger
 
 # The first alert of a kind goes at once. Those that follow wait for the next minute's summary.
@@ -37,10 +37,11 @@ _KINDS = {
     "budget_100": ("Budget spent", "budgets"),
     "test": ("Test alert", ""),
 }
+_OTHER_KIND = ("Alert", "")
 
 
 def deliver(app: Services, fresh: Iterable[ItemKey] = ()) -> None:
-    """Send what is waiting, as one message of each kind to each channel."""
+    """Send what is waiting, as one message of each kind to each channel. Each alert is also logged."""
     pending = app.outbox.pending(fresh)
     if not pending:
         return
@@ -64,6 +65,7 @@ def deliver(app: Services, fresh: Iterable[ItemKey] = ()) -> None:
     for alert in pending:
         if not owed[alert.key] or alert.event.at < now - GIVE_UP_AFTER:
             app.outbox.finish(alert.key)
+            logger().warning(_title(alert.event), alert=_line(alert.event))
 
 
 def send_test(app: Services, actor: str) -> dict[str, bool]:
@@ -74,8 +76,16 @@ def send_test(app: Services, actor: str) -> dict[str, bool]:
     return {channel: send(_message(app, [event])) for channel, send in _channels(app).items()}
 
 
+def has_webhook(app: Services) -> bool:
+    """Whether a webhook is known to be set."""
+    try:
+        return bool(app.cache.secrets().alert_webhook)
+    except N8nUnknown:
+        return False
+
+
 def _channels(app: Services) -> dict[str, Callable[[Message], bool]]:
-    channels: dict[str, Callable[[Message], bool]] = {"sns": app.topic.send}
+    channels: dict[str, Callable[[Message], bool]] = {"sns": app.topic.send} if app.topic else {}
     try:
         url = app.cache.secrets().alert_webhook
         if url:
@@ -87,7 +97,7 @@ def _channels(app: Services) -> dict[str, Callable[[Message], bool]]:
 
 
 def _message(app: Services, events: list[AuditEvent]) -> Message:
-    title, page = _KINDS.get(events[0].kind, ("Alert", ""))
+    title, page = _KINDS.get(events[0].kind, _OTHER_KIND)
     lines = [_line(event) for event in events[:SUMMARY_LINES]]
     if len(events) > SUMMARY_LINES:
         lines.append(f"And {len(events) - SUMMARY_LINES} more.")
@@ -97,6 +107,10 @@ def _message(app: Services, events: list[AuditEvent]) -> Message:
         page = f"runs/{events[0].run}"
     link = f"{app.env.api_url}/console/{page}".rstrip("/")
     return Message(f"runcap: {title}", "\n".join(lines), link)
+
+
+def _title(event: AuditEvent) -> str:
+    return _KINDS.get(event.kind, _OTHER_KIND)[0]
 
 
 def _line(event: AuditEvent) -> str:

@@ -18,6 +18,8 @@ def revisit(app: Services, run_id: str) -> None:
     elif run and run.attested_by:
         _take_last_word(app, run)
     run = app.runs.get(run_id)
+    if run and not run.merged_into:
+        metering.recount(app, run, app.ledger.steps(run.id))  # its steps may now have an owner
     if run is None or not _may_have_more_to_say(run, app.now()):
         app.runs.forget_attested(run_id)
 
@@ -33,8 +35,6 @@ def _identify(app: Services, run: Run) -> None:
     snapshot = app.n8n.find(run.executions[0].id)
     if snapshot and run.executions[0].is_same(snapshot):
         home = run_assignment.assign(app, app.n8n, snapshot)
-        if home:
-            home = metering.recount(app, home, app.ledger.steps(home.id))
         if home and home.attested_by:
             _take_last_word(app, home)
 

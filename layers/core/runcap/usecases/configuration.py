@@ -71,6 +71,12 @@ def _changes(stored: StoredConfig, config: Config) -> list[Change]:
 
 
 def _subscribe(app: Services, email: str | None) -> list[str]:
+    if app.topic is None:
+        return (
+            [f"`runcap local` sends no email, so {email} gets no alerts. Use RUNCAP_ALERT_WEBHOOK."]
+            if email
+            else []
+        )
     try:
         if email and email not in app.topic.subscribers():
             app.topic.subscribe(email)

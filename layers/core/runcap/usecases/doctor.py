@@ -8,9 +8,10 @@ from runcap.domain.n8n_traits import OLDEST_SUPPORTED
 from runcap.domain.run import LIVE_STATES
 from runcap.domain.spend import local_day
 from runcap.domain.units import SECOND
+from runcap.domain.wording import STORE_N8N_KEY
 from runcap.errors import N8nUnknown
 from runcap.services import Services
-from runcap.usecases import budgets, health, n8n_health, n8n_traits, reports, run_queries, workflows
+from runcap.usecases import alerts, budgets, health, n8n_health, n8n_traits, reports, run_queries, workflows
 from runcap.usecases.workflows import WorkflowStatus
 
 PROBE_PATIENCE = 10 * SECOND  # the listing that follows must also fit in API Gateway's 30 s
@@ -76,12 +77,17 @@ def _ask_n8n(app: Services) -> tuple[list[Finding], dict[str, WorkflowStatus] | 
         ], None
     scopes = Finding("scopes", "ok", "n8n's key has each scope that runcap needs.")
     if missing:
-        fix = "Give the key these scopes in n8n, or store another key with `runcap setup`."
+        fix = f"Give the key these scopes in n8n, or store another key {STORE_N8N_KEY}."
         scopes = Finding("scopes", "failed", f"n8n's key lacks {', '.join(missing)}.", fix)
     return [Finding("n8n", "ok", f"The functions reach n8n at {url}."), scopes], listed
 
 
 def _alerts(app: Services, config: Config) -> Finding:
+    if app.topic is None:
+        if alerts.has_webhook(app):
+            return Finding("alerts", "ok", "Alerts go to the webhook.")
+        fix = "Set RUNCAP_ALERT_WEBHOOK, and start `runcap local` again. It sends no email."
+        return Finding("alerts", "warning", "There is no channel for alerts, so they are only logged.", fix)
     subscribers, email = app.topic.subscribers(), config.alerts.email
     if email and not subscribers.get(email):
         fix = "Follow the link in the email from AWS Notifications. It lasts two days."

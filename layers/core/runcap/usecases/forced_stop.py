@@ -48,8 +48,7 @@ def _prospect_of_stop(
         listed = _listed_without_status(app, snapshot.id, recorded.workflow)
         # Regular mode lists every queued execution, so only the others can show which mode this is.
         if listed and listed.status == "new" and not _shows_queue_mode(app):
-            is_kept_waiting = next(app.n8n.executions(status="running", limit="1"), None) is not None
-            return run, "in_line" if is_kept_waiting else "unsure"
+            return run, "in_line" if app.n8n.is_running_any() else "unsure"
     except N8nUnknown as error:
         questions.failed(error)
         may_be_lost = recorded.unheld_since or app.cache.controls().n8n.in_queue_mode(app.now())

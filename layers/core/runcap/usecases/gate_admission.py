@@ -13,8 +13,8 @@ from runcap.telemetry import logger
 from runcap.usecases import enforcement, run_lookup
 
 MAX_WAIT = 20 * SECOND
-# Longer than the function can live, so a hold never expires under a call that is still in flight.
-HOLD_LIFETIME = 610 * SECOND
+# A hold outlasts the longest call by this much, so it never expires under one that is still in flight.
+HOLD_MARGIN = 50 * SECOND
 # Holds are kept on the run's item, which must leave room for its tally and its stop.
 MAX_IN_FLIGHT = 500
 WRITE_PAUSES = (0, 100, 300, 800, 1800)
@@ -72,7 +72,9 @@ def _has_room(app: Services, run: Run, step: Step) -> bool:
 def _try_to_hold(app: Services, run: Run, step: Step) -> Run:
     """The run, with the call's hold if there was room for it."""
     step.at = app.now()
-    hold = Hold(expires_at=step.at + HOLD_LIFETIME, step=step.model_copy(update={"rates": None}))
+    hold = Hold(
+        expires_at=step.at + app.longest_call + HOLD_MARGIN, step=step.model_copy(update={"rates": None})
+    )
     try:
         run = app.ledger.hold(run, hold)
         if step.id in run.tally.holds and not _has_room(app, run, step):

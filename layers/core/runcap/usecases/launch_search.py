@@ -18,20 +18,26 @@ def find_execution(app: Services, run: Run) -> Run:
     n8n, launch, asked_at = app.n8n, run.launch, app.now()
     assert launch and launch.sent_at and run.workflow
     for listed in _candidates(app, run, run.workflow, since=launch.sent_at - MINUTE):
-        is_ours = run_assignment.launch_answered_by(app, n8n, listed) == run.id
-        snapshot = n8n.find(listed.id) if is_ours else None
+        origin = run_assignment.origin_of(app, n8n, listed)
+        snapshot = n8n.find(listed.id) if origin and origin.launched_run == run.id else None
         if snapshot:
             run_assignment.assign(app, n8n, snapshot, label=run.id)
             return app.runs.get(run.id) or run
     refusal = None if run.tally.active_at else launch.refusal
     last_sign_of_life = max(launch.sent_at, run.tally.active_at)
-    # In queue mode, no listing shows a job of n8n's main process until a worker takes it.
-    patience = DOUBT_BOUND if app.cache.controls().n8n.in_queue_mode(asked_at) else LAUNCH_PATIENCE
-    if refusal is None and asked_at < last_sign_of_life + patience:
+    silent_for, patience = asked_at - last_sign_of_life, LAUNCH_PATIENCE
+    if refusal is None and silent_for >= patience and _may_be_queued_unseen(app):
+        patience = DOUBT_BOUND
+    if refusal is None and silent_for < patience:
         return run
     n8n.workflow(run.workflow)  # a key that cannot see the workflow gets empty listings, and 403 here
     give_up = partial(lifecycle.give_up_launch, now=app.now(), refusal=refusal, waited=patience)
     return app.runs.change(run, give_up, version=run.tally.version)
+
+
+def _may_be_queued_unseen(app: Services) -> bool:
+    """In queue mode, no listing shows a job of main's while it waits for a worker. A busy n8n may be so."""
+    return app.cache.controls().n8n.in_queue_mode(app.now()) or app.n8n.is_running_any()
 
 
 def _candidates(app: Services, run: Run, workflow: str, since: int) -> Iterator[ExecutionSnapshot]:

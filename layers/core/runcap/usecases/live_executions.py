@@ -20,6 +20,7 @@ class LiveExecutions:
         self._app = app
         self.began_at = app.now()
         self.trouble: str | None = None
+        self.has_lost_track = False  # of a sub-workflow that n8n deleted before it could be traced
         self.by_id: dict[str, ExecutionSnapshot] = {}
         self._crashed: list[ExecutionSnapshot] = []
         try:
@@ -67,6 +68,7 @@ class LiveExecutions:
             else:
                 run = self.adopt(listed, links)
                 self._run_ids[listed.id] = run.id if run else None
+                self.has_lost_track |= run is None and self._app.cache.unwatched_lineage(listed) is None
 
     def links_of(self, listed: Iterable[ExecutionSnapshot]) -> Links:
         """Read their links, and those of the ancestors that they are known to have."""

@@ -99,10 +99,10 @@ def recount(app: Services, run: Run, steps: Iterable[Step]) -> Run:
     return run
 
 
-def charge_lost_calls(app: Services, run: Run) -> Run:
+def charge_lost_calls(app: Services, run: Run, *, all_are_lost: bool = False) -> Run:
     """Charge each hold that has expired: it is a gate call whose outcome never came."""
     for hold in run.tally.holds.values():
-        if hold.expires_at <= app.now():
+        if all_are_lost or hold.expires_at <= app.now():
             charge(app, run, hold.step)
             run = app.ledger.release(run, hold.step.id)
     return run

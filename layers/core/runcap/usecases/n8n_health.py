@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from runcap.domain.findings import Finding
 from runcap.domain.n8n_traits import OLDEST_SUPPORTED, TOO_OLD, N8nTraits
 from runcap.domain.units import DAY, SECOND
+from runcap.domain.wording import STORE_N8N_KEY
 from runcap.usecases.workflows import WorkflowStatus
 
 KEY_NOTICE = 14 * DAY
@@ -57,7 +58,7 @@ def key_expiry(expires_at: int | None, now: int) -> Iterator[Finding]:
         day = datetime.fromtimestamp(max(0, expires_at) / SECOND, UTC).date()
         tense = "expires" if expires_at > now else "expired"
         text = f"n8n's API key {tense} on {day}. Without it, no run can end or be force-stopped."
-        fix = "Make another in n8n, and store it with `runcap setup`."
+        fix = f"Make another in n8n, and store it {STORE_N8N_KEY}."
         yield Finding(
             "key_expiry", "warning" if expires_at > now else "failed", text, fix, "n8n's API key is expiring"
         )

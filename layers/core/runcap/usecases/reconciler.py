@@ -209,6 +209,8 @@ class _Pass:
             return
         listing = self._listing()
         family = listing.family(seen) or listing.unrecorded_crashes(seen)
+        if not family and listing.has_lost_track:  # that one may have been ours, and have started another
+            family = LiveExecutions(app).family(seen)
         for listed in family[:MAX_LIVE_EXECUTIONS]:
             self._adopt(listed.id)
         if family:

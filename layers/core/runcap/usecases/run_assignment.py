@@ -95,15 +95,9 @@ def assign_listed(
     return assign(app, app.n8n, snapshot, only_if_watched=only_if_watched) if snapshot else None
 
 
-def _origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin | None:
+def origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin | None:
     """The execution's parent, and the launch that it answers. None if n8n no longer shows it."""
     return app.cache.origin(snapshot, fetch=lambda: n8n.origin(snapshot.id))
-
-
-def launch_answered_by(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> str | None:
-    """The id of the launched run that the execution's webhook body names."""
-    origin = _origin_of(app, n8n, snapshot)
-    return origin.launched_run if origin else None
 
 
 def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list[_Member], Run | None]:
@@ -146,7 +140,7 @@ def _known_ancestors(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> 
     """Those that the execution names, nearest first. None if n8n no longer shows it."""
     if snapshot.retry_of:
         return [Ancestor(snapshot.retry_of, snapshot.workflow)]
-    origin = _origin_of(app, n8n, snapshot) if snapshot.is_sub_workflow else Origin()
+    origin = origin_of(app, n8n, snapshot) if snapshot.is_sub_workflow else Origin()
     if origin is None:
         return None
     if origin.parent is None:
@@ -177,9 +171,12 @@ def _launched_run(app: Services, n8n: "N8n", root: ExecutionSnapshot, label: str
         return None
     run = _run_awaiting(app, root, label)
     is_launchable = root.mode == "webhook" and app.cache.config().entry(root.workflow).webhook
-    if run is None and is_launchable:
-        return _run_awaiting(app, root, launch_answered_by(app, n8n, root))
-    return run
+    if run is not None or not is_launchable:
+        return run
+    origin = origin_of(app, n8n, root)
+    if origin is None:
+        raise N8nUnknown(f"n8n stopped showing execution {root.id} while runcap was reading it.")
+    return _run_awaiting(app, root, origin.launched_run)
 
 
 def _run_awaiting(app: Services, root: ExecutionSnapshot, run_id: str | None) -> Run | None:

@@ -47,7 +47,7 @@ ERRORS: dict[int, Any] = {
         409: "Not in the present state",
         413: "Too large",
         502: "n8n gave no answer",
-        503: "An AWS service failed",
+        503: "The database or another service failed",
     }.items()
 }
 

@@ -37,9 +37,10 @@ def _token_for(secret: str) -> str:
 
 def _check_origin(request: ConsoleRequest) -> None:
     """Browsers name the origin of every POST. A client that does not still needs the token."""
-    host = request.headers.get("host")  # a custom domain, if there is one
-    ours = (request.app.env.api_url, f"https://{host}", f"http://{host}")
-    if request.headers.get("origin") not in (None, *ours):
+    # Another site's form cannot set either header. A proxy that changes the first gives the second.
+    hosts = [request.headers.get(name, "").partition(",")[0].strip() for name in ("host", "x-forwarded-host")]
+    ours = [f"{scheme}://{host}" for host in hosts if host for scheme in ("https", "http")]
+    if request.headers.get("origin") not in (None, request.app.env.api_url, *ours):
         raise Forbidden("This form was sent from another site, so nothing was changed.")
 
 

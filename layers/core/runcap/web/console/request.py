@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from aws_lambda_powertools.event_handler.router import APIGatewayHttpRouter
 
@@ -93,11 +93,21 @@ class ConsoleRequest:
         pairs = (each.partition("=") for each in self.event.get("cookies") or ())
         return next((unquote(value) for found, _, value in pairs if found == name), "")
 
+    @property
+    def _is_over_tls(self) -> bool:
+        """A proxy ends TLS, so only what it or the browser says can show it."""
+        signs = (
+            self.app.env.api_url,
+            self.headers.get("x-forwarded-proto", ""),
+            self.headers.get("origin", ""),
+        )
+        return any(sign.startswith("https") for sign in signs)
+
     def set_cookie(self, name: str, value: str, lifetime: int) -> None:
         """Have the reply set a cookie that scripts cannot read."""
         # Lax, so that a link in an alert opens its page. Every change is a POST, which Lax leaves bare.
         attributes = f"Path={HOME}; Max-Age={lifetime // 1000}; HttpOnly; SameSite=Lax"
-        secure = "; Secure" if urlsplit(self.app.env.api_url).scheme == "https" else ""
+        secure = "; Secure" if self._is_over_tls else ""
         self.new_cookies.append(f"{name}={quote(value, safe='')}; {attributes}{secure}")
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from runcap.domain.keys import KEY_NAME
+from runcap.domain.wording import NO_ALERT_CHANNEL
 from runcap.errors import Conflict, Invalid
 from runcap.usecases import access, alerts
 from runcap.web.console.directory import directory
@@ -54,6 +55,8 @@ def _setup_page(key_result: KeyResult, status: int = 200) -> HtmlReply:
         listed=directory(app, fresh=True),
         keys=sorted(app.settings.all_keys(), key=lambda key: key.name),
         uses=app.status.key_uses(),
+        sends_email=app.topic is not None,
+        has_webhook=alerts.has_webhook(app),
         api_url=app.env.api_url,
         gate_url=app.env.gate_url,
         providers=request().config.all_providers.values(),
@@ -67,4 +70,4 @@ def send_test_alert() -> HtmlReply:
     said = (
         f"{_CHANNELS.get(c, c)} {'took' if ok else 'did not take'} the test alert." for c, ok in taken.items()
     )
-    return redirect(f"{HOME}/setup", " ".join(said))
+    return redirect(f"{HOME}/setup", " ".join(said) or NO_ALERT_CHANNEL)

@@ -1,4 +1,4 @@
-"""Reads `N8N_HEADERS`: what an access proxy in front of n8n needs with each request."""
+"""The optional secrets that `runcap setup` and `runcap local` both take from the shell."""
 
 import json
 import os
@@ -8,8 +8,16 @@ from contextlib import suppress
 from runcap.errors import Invalid
 
 
+def alert_webhook_from_shell(stored: str) -> str:
+    """The URL that alerts are posted to. Unset keeps the stored one."""
+    url = os.environ.get("RUNCAP_ALERT_WEBHOOK", stored).strip()
+    if url and not url.startswith(("http://", "https://")):
+        raise Invalid("RUNCAP_ALERT_WEBHOOK must be a URL, or empty for none.")
+    return url
+
+
 def headers_from_shell(stored: dict[str, str]) -> dict[str, str]:
-    """The variable's headers. Unset keeps the stored ones, and empty removes them."""
+    """What a proxy in front of n8n needs with each request. Unset keeps the stored ones."""
     text = os.environ.get("N8N_HEADERS")
     if text is None:
         return stored

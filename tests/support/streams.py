@@ -4,7 +4,7 @@ import json
 from functools import cache
 from typing import Any
 
-from runcap_cli.local.template import Trigger
+from tests.support.template import Trigger
 
 _parsed = cache(json.loads)
 

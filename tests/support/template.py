@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-_PACKAGED = Path(__file__).parents[1] / "app"
-# The wheel carries the template and the functions. A checkout has them at its root.
-APP_ROOT = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3]
+APP_ROOT = Path(__file__).parents[2]
 
 
 class _Loader(yaml.SafeLoader):

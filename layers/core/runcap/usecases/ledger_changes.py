@@ -1,0 +1,38 @@
+"""What follows from a change to the ledger. AWS's stream and `runcap local` both bring changes here."""
+
+from collections.abc import Iterable
+
+from runcap.domain.steps import Step
+from runcap.services import Services
+from runcap.store.runs import parse_run
+from runcap.store.writes import Item
+from runcap.telemetry import logger
+from runcap.usecases import follow_up, rollup
+
+
+def _is_a_step(item: Item) -> bool:
+    return str(item["sk"]).startswith("STEP#")
+
+
+def is_of_interest(item: Item) -> bool:
+    """Whether `take_in` has anything to do with this item. The template's stream filter says the same."""
+    return _is_a_step(item) or "unfiled" in item or "closed" in item
+
+
+def take_in(app: Services, items: Iterable[Item]) -> None:
+    """Act on a batch of items, each as a write left it: new steps, new events and ended runs."""
+    steps, ended, with_events = [], [], set()
+    for item in items:
+        try:
+            if _is_a_step(item):
+                run_id, step = item["pk"].removeprefix("PARTS#"), Step.model_validate_json(item["doc"])
+                steps.append(rollup.StoredStep(run_id, step, item["expires"]))
+            if "unfiled" in item:
+                with_events.add(item["pk"].removeprefix("RUN#"))
+            if "closed" in item:
+                ended.append(parse_run(item))
+        except (ValueError, KeyError):
+            # Failing would have it tried again and again, and hold up every budget behind it.
+            logger().error("A record cannot be read", pk=item["pk"], sk=item["sk"])
+    follow_up.file_events(app, sorted(with_events))
+    rollup.roll_up(app, steps, ended)
