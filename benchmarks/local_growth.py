@@ -1,6 +1,7 @@
 """Whether `runcap local` slows or grows as it takes run after run, each of one gate call."""
 
 import asyncio
+import os
 import time
 from functools import partial
 from statistics import median
@@ -56,4 +57,10 @@ async def _measure():
 
 
 def measure():
-    return asyncio.run(_measure())
+    """On one core, with its clients, so that the rest of the machine need not be idle for twenty minutes."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        return asyncio.run(_measure())
+    finally:
+        os.sched_setaffinity(0, cores)

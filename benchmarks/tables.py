@@ -58,9 +58,37 @@ def gate(figures):
         )
 
 
+def added_ms(sides, side):
+    return sides[side]["median_ms"] - sides["direct"]["median_ms"]
+
+
+def local(figures):
+    yield "Request", "Through", "Calls a second", "Added latency, ms", "p99, ms", "CPU ms a call"
+    for size, sides in figures["local"]["sizes"].items():
+        for side, label in (("runcap", "runcap"), ("litellm", "LiteLLM")):
+            each = sides[side]
+            numbers = added_ms(sides, side), each["p99_ms"], each["cpu_ms"]
+            yield size, label, f"{each['per_second']:.0f}", *(f"{number:.1f}" for number in numbers)
+
+
+def local_slow(figures):
+    slow = figures["local"]["slow"]
+    yield "Calls of 10 s at once", "Peak MB", "A log meanwhile, ms"
+    yield slow["at_once"], f"{slow['peak_mb']:.0f}", f"{slow['log_median_ms']:.1f}"
+
+
+def local_growth(figures):
+    growth = figures["local_growth"]
+    yield "Runs so far", "Memory, MB", "A call, ms", "CPU ms a run", "Disk, MB", "A restart"
+    for each in growth["sizes"]:
+        restart = f"{growth['restart_seconds']:.1f} s" if each is growth["sizes"][-1] else ""
+        times = (f"{each[name]:.1f}" for name in ("median_ms", "cpu_ms_a_run"))
+        yield f"{each['runs']:,}", f"{each['memory_mb']:.0f}", *times, f"{each['disk_mb']:.0f}", restart
+
+
 def deadline(figures):
     yield "Stopped by", "Runs", "Median", "p99", "Slowest"
-    for name, label in (("runcap", "The delay queue"), ("sweep_alone", "The minute sweep alone")):
+    for name, label in (("runcap", "Its timer"), ("sweep_alone", "The minute sweep alone")):
         each = figures["deadline"][name]
         yield label, each["runs"], *(f"{each[f'p{p}_seconds']:.2f} s" for p in (50, 99, 100))
 

@@ -1,5 +1,7 @@
 """Each target, the figure that it is judged by, and whether it is met."""
 
+from benchmarks.tables import added_ms
+
 
 def _row(what, target, figure, met):
     return what, target, figure, "yes" if met else "**no**"
@@ -31,6 +33,34 @@ def _long_run(early, late):
         yield _row(what, f"at most {most}", f"{log['calls']:.2f}", round(log["calls"], 1) <= most)
     ratio = late["cpu_ms"] / early["cpu_ms"]
     yield _row(f"Its CPU, against step {early['step']}", "at most 2x", f"{ratio:.2f}x", ratio <= 2)
+
+
+def _local(local, growth):
+    for size, sides in local["sizes"].items():
+        ratio = sides["runcap"]["per_second"] / sides["litellm"]["per_second"]
+        yield _row(
+            f"`runcap local` against LiteLLM, calls a second, {size}",
+            "3x, aiming for 4x",
+            f"{ratio:.2f}x",
+            ratio >= 3,
+        )
+        yield _less(f"Its added latency, {size}", 3, added_ms(sides, "runcap"), added_ms(sides, "litellm"))
+    slow = local["slow"]
+    yield _row(
+        f"Its memory with {slow['at_once']} slow calls",
+        "under 250 MB",
+        f"{slow['peak_mb']:.0f} MB",
+        slow["peak_mb"] < 250,
+    )
+    first, last = growth["sizes"][0], growth["sizes"][-1]
+    for what, name in (("memory", "memory_mb"), ("time for a call", "median_ms")):
+        ratio = last[name] / first[name]
+        yield _row(
+            f"Its {what} at {last['runs']:,} runs, against {first['runs']:,}",
+            "at most 1.2x",
+            f"{ratio:.2f}x",
+            ratio <= 1.2,
+        )
 
 
 def _stopping(deadline, overspend, sweep):
@@ -68,6 +98,7 @@ def rows(figures):
     yield from _long_run(**figures["long_run"])
     for size, gate in figures["gate"].items():
         yield _less(f"Gate CPU against LiteLLM, {size}", 4, gate["cpu_ms"], gate["litellm_cpu_ms"])
+    yield from _local(figures["local"], figures["local_growth"])
     yield from _stopping(figures["deadline"], figures["overspend"], figures["sweep"])
     yield from _cost(figures["cost"])
     yield from _pages(figures["pages"])

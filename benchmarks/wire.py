@@ -20,7 +20,7 @@ async def serving(answer):
 
     async def converse(reader, writer):
         writers.add(writer)
-        with suppress(asyncio.IncompleteReadError, ConnectionError):
+        with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
             while True:
                 head, _ = await _read_message(reader)
                 body = json.dumps(await answer(head.split()[1].decode())).encode()

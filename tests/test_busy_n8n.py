@@ -8,6 +8,7 @@ import pytest
 
 from runcap.domain.units import MINUTE, SECOND
 from runcap_cli.standin import nodes
+from runcap_cli.standin.api import reply
 from tests.support.memory_dynamodb import error
 from tests.support.providers import price
 
@@ -239,3 +240,12 @@ def test_a_hold_whose_write_seemed_to_fail_is_not_charged(rig):
     assert rig.chat(execution).status_code == 503
     rig.advance(15 * 60)
     assert (rig.run(execution)["steps"], rig.run(execution)["calls_in_flight"]) == (0, 0)
+
+
+def test_one_failed_listing_does_not_make_the_gate_give_up_on_a_slow_n8n(make_rig):
+    rig, answers = make_rig(sweeps=False), iter([reply(500, {})])
+    rig.n8n.fault = lambda request: next(answers, None)
+    rig.sweep()
+    rig.slow_n8n(3 * SECOND)
+    execution = rig.start()
+    assert (rig.chat(execution).status_code, rig.run(execution)["provisional"]) == (200, False)

@@ -338,3 +338,18 @@ def test_terminating_a_whole_workflow_leaves_out_waiting_runs_unless_asked(rig):
     rig.operator.post("/workflows/flow/terminate", json={"include_waiting": True})
     rig.advance(1)
     assert [e.status for e in (waiting, running, other)] == ["canceled", "canceled", "running"]
+
+
+def test_a_run_does_not_end_while_an_unsaved_child_hands_over_to_its_own(rig):
+    rig.engine.add("leaf", nodes.wait(60_000))
+    rig.engine.add("middle", nodes.wait(60_000), saves=False)
+    root = rig.start("root", DIME, nodes.sub_workflow("middle", waits=False))
+
+    def hand_over(request):
+        """After the listing, and before the child can be traced."""
+        if "includeData" in request.query and len(rig.engine.history) == 2:
+            rig.engine.start("leaf", mode="integrated", parent=rig.engine.executions.pop("2"))
+
+    rig.n8n.fault = hand_over
+    rig.advance(10)
+    assert (len(rig.engine.history), rig.run(root)["state"]) == (3, "running")

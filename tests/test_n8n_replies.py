@@ -63,7 +63,11 @@ def test_unknown(names):
 
 
 def test_gone():
-    assert n8n_saying("get_unknown_id", "get_unknown_id").read("1", "w").status == "gone"
+    assert n8n_saying(*["get_unknown_id"] * 3).read("1", "w").status == "gone"
+
+
+def test_not_gone_if_it_was_only_hidden_for_a_moment():
+    assert n8n_saying("get_unknown_id", "get_unknown_id", "get_running_http").read("1", "w").live
 
 
 def test_stops():

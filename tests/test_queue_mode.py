@@ -214,3 +214,15 @@ def test_doctor_says_what_it_has_learned_and_forgets_it_after_a_week(make_rig):
     assert "Timeout Workflow" in finding["mend"]
     rig.world.sleep(7 * DAY)
     assert "no sign of queue mode" in rig.doctor("queue_mode")[0]["text"]
+
+
+def test_a_launch_that_waits_unseen_behind_a_busy_worker_is_not_given_up(make_rig):
+    rig = make_rig("workflows: {flow: {webhook: flow}}", queue=True)
+    rig.engine.concurrency = 1
+    rig.start("busy", *[nodes.wait(MINUTE)] * 20)
+    rig.engine.add("flow", DIME)
+    run = rig.launch("flow")
+    rig.advance(19 * 60)
+    assert state(rig, run) == "queued"
+    rig.advance(2 * 60)
+    assert state(rig, run) == "completed"

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import resource
 import signal
 import socket
 import sys
@@ -23,6 +24,7 @@ from runcap_cli.local.stack import Address, LocalStack
 from runcap_cli.shell_secrets import alert_webhook_from_shell, headers_from_shell
 
 DEFAULT_CONFIG = Path("runcap.yaml")
+OPEN_FILES = 8192
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -33,6 +35,7 @@ def serve_local(config_path: Path | None, data: Path, address: Address, env_file
     address = address._replace(url=_checked_url(address.url))
     config = _read(config_path)
     stopped = _on_signal()
+    _allow_many_connections()
     try:
         is_new = folder.is_new(data)
         if is_new and isinstance(config, Invalid):
@@ -59,6 +62,14 @@ def serve_local(config_path: Path | None, data: Path, address: Address, env_file
             stack.routes.drain_gate()
     except OSError as error:
         raise _explained(error, data, address) from None
+
+
+def _allow_many_connections() -> None:
+    """Each model call has two sockets, and the usual allowance is 1,024 or fewer."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if most == resource.RLIM_INFINITY else min(OPEN_FILES, most)
+    if allowed != resource.RLIM_INFINITY and allowed < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
 
 def _from_shell() -> tuple[str, Secrets]:

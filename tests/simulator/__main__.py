@@ -35,6 +35,8 @@ def main():
             attempt, range(options.first, options.first + options.seeds), 25
         ):
             outcomes += ended
+            if seed % 1000 == 999:
+                print(f"up to seed {seed}: {failures} failed", flush=True)
             if failure:
                 failures += 1
                 print(f"seed {seed}: {failure}", flush=True)

@@ -95,6 +95,8 @@ class Faults:
 
     def _aws(self, operation, do):
         if self.roll("throttle"):
+            if operation == "get_secret_value":  # without which n8n cannot be asked
+                self.n8n_failed_at = self.world.now()
             if operation == "transact_write_items":
                 raise error(
                     "TransactionCanceledException", CancellationReasons=[{"Code": "TransactionConflict"}]

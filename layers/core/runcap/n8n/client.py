@@ -66,7 +66,8 @@ class N8n:
             return snapshot
         # n8n also says 404 of a running execution that the key may not see. Its workflow then gives 403.
         self.workflow(workflow)
-        return ExecutionSnapshot(execution_id, "gone", workflow)
+        # Access may have been given back between the two.
+        return self.find(execution_id) or ExecutionSnapshot(execution_id, "gone", workflow)
 
     def origin(self, execution_id: str) -> Origin | None:
         """The execution's parent and launch, from its data. None for n8n's own 404."""

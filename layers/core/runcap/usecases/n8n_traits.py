@@ -4,19 +4,29 @@ from collections.abc import Callable
 
 from runcap.domain.executions import SECOND_LISTING_AFTER, ExecutionSnapshot
 from runcap.domain.n8n_traits import Age, N8nTraits
+from runcap.errors import N8nUnknown
 from runcap.services import Services
 from runcap.usecases.live_executions import LiveExecutions
 
 
 def keep_current(app: Services, listing: LiveExecutions) -> None:
     """Learn what can be learned at a sweep."""
-    is_down = listing.trouble is not None
+    is_down = listing.trouble is not None and not _answers_now(app)
     if is_down != app.cache.controls().n8n.is_down:
         _change(app, lambda traits: setattr(traits, "is_down", is_down))
     if any(each.status == "running" for each in listing.by_id.values()):
         look_for_queue_mode(app)
-    if not is_down:
+    if listing.trouble is None:
         app.cache.write_once("n8n's age", lambda: record_age(app, app.n8n.age()))
+
+
+def _answers_now(app: Services) -> bool:
+    """One failed call must not have the gate give up on a slow n8n for the next minute."""
+    try:
+        app.n8n.is_running_any()
+    except N8nUnknown:
+        return False
+    return True
 
 
 def look_for_queue_mode(app: Services) -> None:

@@ -253,7 +253,9 @@ def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) ->
             if may_be_live or role != "child" or not was_forgotten:
                 lifecycle.join(run, now, member.snapshot, role)
         for provisional in provisional_runs:
-            lifecycle.start_absorbing(run, now, provisional.id)
+            has_been_absorbed = provisional.merged_into and provisional.ended_at
+            if not has_been_absorbed:
+                lifecycle.start_absorbing(run, now, provisional.id)
 
     run = app.runs.change(before, join)
     for provisional in provisional_runs:
