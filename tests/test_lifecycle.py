@@ -6,6 +6,7 @@ from runcap.domain import lifecycle
 from runcap.domain.config import Config
 from runcap.domain.controls import SpendingBlock
 from runcap.domain.executions import MAX_LIVE_EXECUTIONS, ExecutionSnapshot
+from runcap.domain.n8n_traits import N8nTraits
 from tests.support.runs import START, answer, at, hold, running, spend, terms, trail
 
 CONFIG = Config.model_validate({"workflows": {"flow": {"webhook": "flow", "concurrency": 1}}})
@@ -356,3 +357,15 @@ def test_only_an_unsent_launch_fails_for_want_of_its_webhook():
     for run in (unsent, sent):
         lifecycle.fail_unsent(run, at(2))
     assert (unsent.outcome, "webhook" in unsent.cause, sent.outcome) == ("failed", True, None)
+
+
+def test_time_in_which_n8n_does_not_answer_brings_an_unconfirmed_end_no_nearer():
+    run = provisional()
+    lifecycle.record_answer(run, at(1), ExecutionSnapshot("2", "gone"))
+    lifecycle.judge_endings(run, at(1), N8nTraits())
+    for when in (10, 70):
+        lifecycle.count_doubt(run, at(when))
+    lifecycle.record_trouble(run, at(80), "n8n is away.")
+    lifecycle.record_trouble(run, at(130), None)
+    lifecycle.count_doubt(run, at(130))
+    assert run.doubted_for == 60_000

@@ -216,3 +216,14 @@ def test_its_urls_are_those_that_n8n_sees_and_a_revoked_first_key_stays_revoked(
     assert variables["RUNCAP_GATE_URL"].startswith("http://runcap:8787/gate/rcg_")
     assert ("RUNCAP_MACHINE_KEY" in variables, "revoked" in local.output) == (False, True)
     assert local.machine.post("/api/machine/health").status_code == 401
+
+
+def test_a_backup_taken_while_it_runs_restores_into_an_empty_folder(local, engine):
+    first = dict(local.start().variables)
+    local.log(started(engine), "one")
+    (local.folder / "restored").mkdir()
+    with closing(sqlite3.connect(local.database)) as connection:
+        connection.execute("VACUUM INTO ?", [str(local.folder / "restored/runcap.db")])
+    local.kill()
+    assert local.start("--data", "restored").variables == first
+    assert local.get("/runs")[0]["cost_consumed"] == 0.1
