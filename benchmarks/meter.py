@@ -81,4 +81,6 @@ class Meter:
         self.used["write_units"] += times * max(_units([old], 1024), _units([new], 1024))
 
     def _item(self, write):
-        return self._client.get_item(TableName=write["TableName"], Key=key_of(write)).get("Item", {})
+        return self._client.get_item(
+            TableName=write["TableName"], Key=key_of(write), ConsistentRead=True
+        ).get("Item", {})

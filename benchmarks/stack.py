@@ -13,11 +13,12 @@ from runcap.domain.config import Config
 from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.log import read_log
 from runcap.domain.money import DOLLAR
+from runcap.domain.secrets import Secrets
 from runcap.environment import AwsEnvironment
 from runcap.pricing.logs import price_log
 from runcap.usecases import access, configuration, run_assignment
 from runcap_cli.local.server import Server
-from runcap_cli.standin.api import Api
+from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine, Execution
 from tests.support.memory_dynamodb import MemoryDynamoDB
 
@@ -37,6 +38,9 @@ class _Direct(AwsServices):
     def __init__(self, env, dynamodb, now):
         self.aws, self.now = lambda _: dynamodb, now
         super().__init__(AwsEnvironment.read(env))
+
+    def read_secrets(self):
+        return Secrets(n8n_api_key=API_KEY)
 
 
 class Stack(ExitStack):

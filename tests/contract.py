@@ -182,12 +182,13 @@ class Contract(_Probe):
         assert self.n8n.stop(name)
         time.sleep(1.5)
         assert self.n8n.read(name, workflow).status == "canceled"
+        assert self.n8n.with_status("canceled", name)[0].stopped_at
 
     def test_an_execution_shows_its_nodes_and_each_reply_n8ns_clock(self):
         self.n8n.connection.clock_offset = None
         found = self.until(self.start(self.publish(request("fine"), ("wait", 50))), "running")
         assert [node.name for node in self.n8n.lingering_nodes(found.id, "http://gate.test")] == ["fine"]
-        assert (found.clock_offset, self.n8n.age(), self.n8n.crashed()) == (0, "supported", [])
+        assert (found.clock_offset, self.n8n.age(), self.n8n.with_status("crashed")) == (0, "supported", [])
 
     def test_a_sub_workflow_names_its_grandparent_past_an_unsaved_parent(self):
         leaf = self.publish(("wait", 50), trigger="sub")
@@ -250,7 +251,10 @@ class QueueContract(_Probe):
         child = self.until(eventually(lambda: self.newest(called)), "running").id
         self.engine.restart_main()
         self.until(child, "crashed")
-        assert (job in self.unheld(), [each.id for each in self.n8n.crashed(child)]) == (True, [child])
+        assert (job in self.unheld(), [each.id for each in self.n8n.with_status("crashed", child)]) == (
+            True,
+            [child],
+        )
         assert (self.n8n.stop(child), self.n8n.origin(child).parent) == (False, job)
         self.sink.released.set()
         self.until(child, "success")

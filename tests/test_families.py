@@ -118,7 +118,7 @@ def test_a_loop_of_children_does_not_bring_a_crowd_of_reconcilers_down_on_n8n(ri
         1,
         "terminated",
     )
-    assert len(paths) < 100
+    assert len(paths) < 120
     assert [message["Subject"] for message in rig.published] == ["runcap: Run stopped at its limit"]
 
 
@@ -317,7 +317,7 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.deliver_timer = lambda body: None
     for _ in range(260):
         rig.start()
-    for listings in (8, 7):  # the first also learns n8n's age
+    for listings in (9, 8):  # the first also learns n8n's age
         rig.calls.clear()
         rig.sweep()
         assert [request.path for request in rig.n8n_calls()] == ["/api/v1/executions"] * listings
@@ -327,7 +327,7 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.calls.clear()
     rig.io = lambda service, operation, request, do: rig.world.sleep(1) or do()
     rig.sweep()
-    assert (len(rig.n8n_calls("/executions")), rig.get("/runs", state="live")) == (10, [])
+    assert (len(rig.n8n_calls("/executions")), rig.get("/runs", state="live")) == (12, [])
 
 
 def test_terminating_a_whole_workflow_leaves_out_waiting_runs_unless_asked(rig):
@@ -353,3 +353,18 @@ def test_a_run_does_not_end_while_an_unsaved_child_hands_over_to_its_own(rig):
     rig.n8n.fault = hand_over
     rig.advance(10)
     assert (len(rig.engine.history), rig.run(root)["state"]) == (3, "running")
+
+
+@pytest.mark.parametrize("relative", ["child", "retry"])
+def test_a_relative_that_is_canceled_by_hand_before_runcap_sees_it_is_waited_out(rig, relative):
+    rig.engine.add("child", nodes.request(HOUR))
+    starts_child = [nodes.sub_workflow("child", waits=False)] * (relative == "child")
+    root = rig.start("root", DIME, *starts_child, nodes.fail_once, nodes.request(HOUR))
+    if relative == "retry":
+        rig.engine.retry(root)
+    rig.advance(3)
+    rig.engine.stop(rig.engine.history[1])
+    rig.advance(290)
+    assert (rig.run(root)["ended_at"], rig.run(root)["lingering_nodes"]) == (None, ["HTTP Request"])
+    rig.advance(30)
+    assert rig.run(root)["state"] == "failed"

@@ -38,7 +38,7 @@ def test_an_old_n8n_works_and_doctor_says_that_it_is_old(make_rig, version):
     rig.calls.clear()
     execution = rig.start("flow", DIME, nodes.wait(HOUR))
     rig.advance(60)
-    assert (rig.run(execution)["state"], len(rig.n8n_calls()) < 60) == ("terminated", True)
+    assert (rig.run(execution)["state"], len(rig.n8n_calls()) < 80) == ("terminated", True)
     assert rig.doctor("version")[0]["status"] == "warning"
 
 

@@ -20,6 +20,7 @@ from runcap.usecases import (
     run_assignment,
     run_lookup,
 )
+from tests.simulator import simulation
 from tests.simulator.simulation import simulate
 from tests.simulator.truth import Violation
 
@@ -109,6 +110,7 @@ def file_events_without_their_alerts(patch):
 
 def never_close_an_unconfirmed_end(patch):
     patch.setattr(lifecycle, "count_doubt", lambda run, now: None)
+    patch.setattr(simulation, "PATIENCE_MINUTES", 130)
 
 
 def send_every_stop(patch):
@@ -130,7 +132,14 @@ def enforce_on_a_run_that_may_be_observed(patch):
 
 
 # Where to begin looking, for faults that few seeds meet. It only saves time.
-LIKELY_SEEDS = {}
+LIKELY_SEEDS = {
+    read_any_404_as_gone: 47,
+    give_each_undescribed_execution_its_own_limit: 39,
+    forward_under_a_spent_budget: 133,
+    send_every_stop: 23,
+    believe_crashed: 30,
+    enforce_on_a_run_that_may_be_observed: 26,
+}
 
 
 @pytest.mark.parametrize(

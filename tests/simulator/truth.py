@@ -248,6 +248,7 @@ class Truth:
             and not any(map(self.is_going, self.engine.history))
             and self.rig.stream_is_drained
             and not self.resetting
+            and not self.rig.app.runs.attested_ids()
         )
 
     def check_at_rest(self):

@@ -124,17 +124,16 @@ class N8n:
         listing = self.executions(limit=str(SHORT_PAGE_SIZE), **filters)
         return takewhile(lambda listed: int(listed.id) >= int(execution_id), listing)
 
-    def crashed(self, back_to: str | None = None) -> list[ExecutionSnapshot]:
-        """The executions that n8n says have crashed: the newest page of them, or all back to this id."""
+    def with_status(self, status: str, back_to: str | None = None) -> list[ExecutionSnapshot]:
+        """The newest `SHORT_PAGE_SIZE` executions with this status, or all of them back to this id."""
 
         def listed(**filters: str) -> list[ExecutionSnapshot]:
-            rows = (
-                self.back_to(back_to, **filters) if back_to else islice(self.executions(**filters), PAGE_SIZE)
-            )
-            return [each for each in rows if each.status == "crashed"]
+            newest = islice(self.executions(limit=str(SHORT_PAGE_SIZE), **filters), SHORT_PAGE_SIZE)
+            rows = self.back_to(back_to, **filters) if back_to else newest
+            return [each for each in rows if each.status == status]
 
         try:
-            return listed(status="crashed")
+            return listed(status=status)
         except _FilterRefused:
             return listed()
 

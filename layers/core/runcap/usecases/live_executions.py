@@ -6,7 +6,7 @@ from runcap.domain import lifecycle
 from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot
 from runcap.domain.run import Run
 from runcap.errors import N8nUnknown
-from runcap.n8n.client import PAGE_SIZE
+from runcap.n8n.client import SHORT_PAGE_SIZE
 from runcap.services import Services
 from runcap.usecases import run_assignment
 
@@ -22,10 +22,12 @@ class LiveExecutions:
         self.trouble: str | None = None
         self.has_lost_track = False  # of a sub-workflow that n8n deleted before it could be traced
         self.by_id: dict[str, ExecutionSnapshot] = {}
-        self._crashed: list[ExecutionSnapshot] = []
+        self._cut_short: dict[str, list[ExecutionSnapshot]] = {}
         try:
-            # In this order, so that one that is marked as crashed meanwhile is in either.
-            self.by_id, self._crashed = app.n8n.live(), app.n8n.crashed()
+            # In this order, so that one that is cut short meanwhile is in either.
+            live = app.n8n.live()
+            self._cut_short = {status: app.n8n.with_status(status) for status in ("crashed", "canceled")}
+            self.by_id = live
         except N8nUnknown as error:
             self.trouble = str(error)
         self._relatives = [listed for listed in self.by_id.values() if listed.has_relative]
@@ -47,17 +49,29 @@ class LiveExecutions:
         self._trace([each for each in candidates if each.id not in self._run_ids])
         return [*recorded.values(), *(each for each in candidates if self._run_ids[each.id] == run.id)]
 
-    def unrecorded_crashes(self, run: Run) -> list[ExecutionSnapshot]:
-        """Its sub-workflows that n8n says have crashed, and that its record lacks. They may be live."""
+    def unrecorded_doubts(self, run: Run) -> list[ExecutionSnapshot]:
+        """Its relatives that its record lacks, and that may be running though n8n says that they are over."""
         if not lifecycle.has_room_for_children(run):
             return []
-        root, crashed = run.executions[0].id, self._crashed
-        if len(crashed) >= PAGE_SIZE and int(crashed[-1].id) > int(root):
-            crashed = self._app.n8n.crashed(back_to=root)
-        later = (each for each in crashed if int(each.id) > int(root))
-        candidates = [each for each in later if each.is_sub_workflow and run.execution(each.id) is None]
-        self._trace([each for each in candidates if each.id not in self._run_ids])
-        return [each for each in candidates if self._run_ids[each.id] == run.id]
+        crashed = [each for each in self._unrecorded(run, "crashed") if each.is_sub_workflow]
+        lately = self.began_at - run.terms.long_settle
+        canceled = [
+            each
+            for each in self._unrecorded(run, "canceled")
+            if (each.stopped_at or 0) + each.clock_offset > lately
+        ]
+        # One that has a link has been waited out already, and then dropped from its run's record.
+        links = self._app.links.get_many(each.id for each in canceled)
+        unmet = [each for each in canceled if each.id not in links or not links[each.id].is_listed_as(each)]
+        self._trace([each for each in (*crashed, *unmet) if each.id not in self._run_ids])
+        return [each for each in (*crashed, *unmet) if self._run_ids[each.id] == run.id]
+
+    def _unrecorded(self, run: Run, status: str) -> list[ExecutionSnapshot]:
+        root, listed = run.executions[0].id, self._cut_short[status]
+        if len(listed) >= SHORT_PAGE_SIZE and int(listed[-1].id) > int(root):
+            listed = self._app.n8n.with_status(status, back_to=root)
+        later = (each for each in listed if int(each.id) > int(root))
+        return [each for each in later if each.has_relative and run.execution(each.id) is None]
 
     def _trace(self, untraced: list[ExecutionSnapshot]) -> None:
         links = self.links_of(untraced)

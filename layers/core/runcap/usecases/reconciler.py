@@ -208,7 +208,7 @@ class _Pass:
             self.needs_listing = True
             return
         listing = self._listing()
-        family = listing.family(seen) or listing.unrecorded_crashes(seen)
+        family = listing.family(seen) or listing.unrecorded_doubts(seen)
         if not family and listing.has_lost_track:  # that one may have been ours, and have started another
             family = LiveExecutions(app).family(seen)
         for listed in family[:MAX_LIVE_EXECUTIONS]:
