@@ -65,7 +65,8 @@ def drop_the_duplicate_check(patch):
 
 
 def ignore_children(patch):
-    patch.setattr(reconciler.LiveExecutions, "family", lambda census, run: [])
+    for search in ("family", "unrecorded_doubts"):
+        patch.setattr(reconciler.LiveExecutions, search, lambda listing, run: [])
 
 
 def roll_up_without_receipts(patch):
