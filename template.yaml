@@ -245,7 +245,7 @@ Resources:
         - Id: gate
           Arn: !GetAtt GateFunction.Arn
           RoleArn: !GetAtt KeepActiveRole.Arn
-          Input: '{"rawPath": "/", "headers": {}}'
+          Input: '{"rawPath": "/", "headers": {}, "requestContext": {"http": {"method": "GET"}}}'
         - Id: operator
           Arn: !GetAtt OperatorFunction.Arn
           RoleArn: !GetAtt KeepActiveRole.Arn

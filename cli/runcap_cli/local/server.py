@@ -60,7 +60,7 @@ class Server:
         listener: socket.socket | None = None,
         executor_for: Callable[[Request], Executor | None] = lambda request: None,
     ) -> None:
-        self._respond, self._executor_for = respond, executor_for
+        self.respond, self._executor_for = respond, executor_for
         self._threads = ThreadPoolExecutor(MAX_THREADS)
         listener = listener or listen("127.0.0.1", 0)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -110,9 +110,7 @@ class Server:
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
         request = Request(scope["method"], path, query, headers, body or b"")
         loop, executor = asyncio.get_running_loop(), self._executor_for(request) or self._threads
-        response = (
-            _TOO_LARGE if body is None else await loop.run_in_executor(executor, self._respond, request)
-        )
+        response = _TOO_LARGE if body is None else await loop.run_in_executor(executor, self.respond, request)
 
         sent = [(name.encode(), value.encode()) for name, value in response.headers]
         if isinstance(response.body, bytes):
