@@ -4,7 +4,7 @@ import pytest
 
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
-from tests.support.rig import Crash
+from tests.support.rig import Crash, invocation
 
 HOUR = 3_600_000
 DIME = nodes.charge("dime")
@@ -368,3 +368,30 @@ def test_a_relative_that_is_canceled_by_hand_before_runcap_sees_it_is_waited_out
     assert (rig.run(root)["ended_at"], rig.run(root)["lingering_nodes"]) == (None, ["HTTP Request"])
     rig.advance(30)
     assert rig.run(root)["state"] == "failed"
+
+
+@pytest.mark.parametrize("first_to_finish", ["functions/rollup", "functions/logs"])
+def test_a_step_that_moves_to_a_reused_ids_run_is_not_left_in_the_old_tally_by_the_stream(
+    rig, first_to_finish
+):
+    old = rig.start("flow", DIME)
+    rig.advance(11 * 60)
+    old_run = rig.run(old)["id"]
+    rig.engine.reset_database()
+
+    def answer(request):
+        """n8n tells the log's function whose the id is, and gives the stream's no answer."""
+        function = invocation.get().function
+        if function in ("functions/rollup", "functions/logs"):
+            quick, slow = (100, 1900) if first_to_finish == "functions/rollup" else (1500, 1900)
+            rig.world.sleep(quick if function == first_to_finish else slow)
+        return reply(500, {}) if function == "functions/rollup" else None
+
+    new = rig.start("other")
+    rig.services_for("functions/logs").cache.remember_run(
+        rig.app.links.get(new.id), rig.app.runs.get(old_run)
+    )
+    rig.n8n.fault = answer
+    rig.log_step(new)
+    rig.advance(10)
+    assert [rig.run(each)["cost_consumed"] for each in (old_run, new)] == [0.1, 0.1]

@@ -104,6 +104,13 @@ class Ledger:
         whole = Change(set={**change.set, "active_at": now}, add=added, remove=holds)
         return _run_of(run, self._table.update(run_key(run.id), whole, all_of(_IS_OPEN, is_uncounted)).item)
 
+    def uncount(self, run_id: str, step: Step) -> None:
+        """Take a moved step out of the run's tally, unless its receipts have spilled."""
+        item = self._table.get(run_key(run_id))
+        while step.id in item.get("seen", ()) and len(item["seen"]) < INLINE_STEPS:
+            change = Change(add={"cost": -step.cost, "steps": -1, "version": 1}, discard={"seen": {step.id}})
+            _, item = self._table.update(run_key(run_id), change, equals("version", item["version"]))
+
     def uncounted(self, run: Run, steps: Iterable[Step]) -> list[Step]:
         """Those that the tally lacks, or may lack."""
         missing = [step for step in steps if not step.moved and step.id not in run.tally.receipts]

@@ -70,6 +70,8 @@ def charge(app: Services, run: Run, step: Step, label: str | None = None) -> Run
             copy = app.ledger.store(home, _as_part_of(home, step if stays else stored))
             if not stays:
                 app.ledger.mark_moved(run.id, stored)
+            if not stays and not run.merged_into:
+                app.ledger.uncount(run.id, stored)  # the stream may have counted it there meanwhile
             run, stored = home, copy
         elif counted:
             return home
@@ -95,6 +97,9 @@ def recount(app: Services, run: Run, steps: Iterable[Step]) -> Run:
     for step in app.ledger.uncounted(run, steps):
         if not app.ledger.store(run, step).moved:
             home = charge(app, run, step)
+            # The step's own request may have been moving it meanwhile.
+            if run.closed and home.id == run.id and app.ledger.store(run, step).moved:
+                app.ledger.uncount(run.id, step)
             run = home if home.id == run.id else run
     return run
 
