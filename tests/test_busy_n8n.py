@@ -11,6 +11,7 @@ from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from tests.support.memory_dynamodb import error
 from tests.support.providers import price
+from tests.support.rig import Crash
 
 CALL = price("gpt-4o")
 LIMIT = Decimal("0.05")
@@ -249,3 +250,19 @@ def test_one_failed_listing_does_not_make_the_gate_give_up_on_a_slow_n8n(make_ri
     rig.slow_n8n(3 * SECOND)
     execution = rig.start()
     assert (rig.chat(execution).status_code, rig.run(execution)["provisional"]) == (200, False)
+
+
+def test_a_link_that_a_crash_left_without_its_run_gives_no_allowance_of_its_own(make_rig):
+    rig = make_rig("defaults: {max_cost: 0.01}")
+    linked, other = rig.start(), rig.start()
+
+    def io(service, operation, request, do):
+        if operation == "put_item" and request["Item"]["sk"] == {"S": "RUN"}:
+            rig.io = lambda service, operation, request, do: do()
+            raise Crash
+        return do()
+
+    rig.io = io
+    assert rig.chat(linked).status_code == 500
+    rig.n8n.fault = down
+    assert [rig.chat(each).status_code for each in (other, linked)] == [200, 402]

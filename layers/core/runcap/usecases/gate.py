@@ -59,6 +59,7 @@ class _Caller(NamedTuple):
     run: Run
     link: ExecutionLink | None  # None for a launch's token, and for a call with no execution
     workflow: str | None  # that makes the call, which may be a sub-workflow of the run's
+    named: str | None = None  # the workflow that the URL names
 
 
 def forward(app: Services, request: GateRequest) -> ProviderReply:
@@ -70,7 +71,7 @@ def forward(app: Services, request: GateRequest) -> ProviderReply:
         if call.kind == "free":
             return _send(app, provider, request, call)
         caller = _Caller(launched, None, launched.workflow) if launched else _caller(app, config, request)
-        allowance = gate_allowance.allowance_for(app, config, caller.run, caller.workflow)
+        allowance = gate_allowance.allowance_for(app, config, caller.run, caller.named)
         estimated = _new_step(app, caller, provider, call)
         gate_pricing.estimate(config, caller.run, estimated, call, has_allowance=allowance is not None)
         run = _admit(app, caller, allowance, estimated)
@@ -125,12 +126,12 @@ def _send(app: Services, provider: Provider, request: GateRequest, call: Call) -
 def _caller(app: Services, config: Config, request: GateRequest) -> _Caller:
     execution_id, named = Subject.parse(request.subject)
     if execution_id is None:
-        return _Caller(gate_allowance.run_without_execution(app, config, named), None, named)
+        return _Caller(gate_allowance.run_without_execution(app, config, named), None, named, named)
     link, run = run_lookup.run_of(app, execution_id, at_gate=True)
     run = run_lookup.follow_merge(app, run)
     if run.provisional and named:
         run = app.runs.change_live(run, partial(lifecycle.name_workflow, workflow=named))
-    return _Caller(run, link, link.workflow or named)
+    return _Caller(run, link, link.workflow or named, named)
 
 
 def _new_step(app: Services, caller: _Caller, provider: Provider, call: Call) -> Step:
