@@ -317,7 +317,7 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.deliver_timer = lambda body: None
     for _ in range(260):
         rig.start()
-    for listings in (9, 8):  # the first also learns n8n's age
+    for listings in (10, 9):  # the first also learns n8n's age
         rig.calls.clear()
         rig.sweep()
         assert [request.path for request in rig.n8n_calls()] == ["/api/v1/executions"] * listings
@@ -327,7 +327,7 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.calls.clear()
     rig.io = lambda service, operation, request, do: rig.world.sleep(1) or do()
     rig.sweep()
-    assert (len(rig.n8n_calls("/executions")), rig.get("/runs", state="live")) == (12, [])
+    assert (len(rig.n8n_calls("/executions")), rig.get("/runs", state="live")) == (14, [])
 
 
 def test_terminating_a_whole_workflow_leaves_out_waiting_runs_unless_asked(rig):

@@ -226,3 +226,22 @@ def test_a_launch_that_waits_unseen_behind_a_busy_worker_is_not_given_up(make_ri
     assert state(rig, run) == "queued"
     rig.advance(2 * 60)
     assert state(rig, run) == "completed"
+
+
+def test_a_crashed_sub_workflow_that_hands_over_during_a_listing_keeps_the_run_live(rig):
+    rig.engine.add("leaf", nodes.wait(MINUTE))
+    rig.engine.add("middle", nodes.wait(MINUTE))
+    root = rig.start("flow", DIME, nodes.sub_workflow("middle", waits=False))
+    rig.advance(1)
+    rig.engine.recover()
+    middle, has_listed_running = rig.engine.history[1], []
+
+    def hand_over(request):
+        if has_listed_running and middle.status == "crashed":
+            rig.engine.start("leaf", mode="integrated", parent=middle)
+            rig.finish(middle)
+        has_listed_running.extend([True] * ("status=running" in request.query))
+
+    rig.n8n.fault = hand_over
+    rig.advance(10)
+    assert (middle.status, state(rig, root)) == ("success", "running")

@@ -22,9 +22,11 @@ class LiveExecutions:
         self.trouble: str | None = None
         self.has_lost_track = False  # of a sub-workflow that n8n deleted before it could be traced
         self.by_id: dict[str, ExecutionSnapshot] = {}
+        self._crashed_before: list[ExecutionSnapshot] = []
         self._cut_short: dict[str, list[ExecutionSnapshot]] = {}
         try:
-            # In this order, so that one that is cut short meanwhile is in either.
+            # A `crashed` one may be live, and be marked so or end meanwhile. So those are listed twice.
+            self._crashed_before = app.n8n.with_status("crashed")
             live = app.n8n.live()
             self._cut_short = {status: app.n8n.with_status(status) for status in ("crashed", "canceled")}
             self.by_id = live
@@ -70,6 +72,8 @@ class LiveExecutions:
         root, listed = run.executions[0].id, self._cut_short[status]
         if len(listed) >= SHORT_PAGE_SIZE and int(listed[-1].id) > int(root):
             listed = self._app.n8n.with_status(status, back_to=root)
+        if status == "crashed":
+            listed = list({each.id: each for each in (*self._crashed_before, *listed)}.values())
         later = (each for each in listed if int(each.id) > int(root))
         return [each for each in later if each.has_relative and run.execution(each.id) is None]
 
