@@ -19,6 +19,8 @@ def test(as_json: AsJson = False) -> None:
     else:
         say(*(f"{_CHANNELS[name]} {'took' if ok else 'did not take'} it." for name, ok in taken.items()))
     if not taken:
-        warn("There is no channel for alerts, so they are only logged. Set RUNCAP_ALERT_WEBHOOK.")
+        from runcap.domain.wording import NO_ALERT_CHANNEL  # not at the top, so that `--help` stays quick
+
+        warn(NO_ALERT_CHANNEL)
     if not taken or not all(taken.values()):
         raise typer.Exit(1)

@@ -1,14 +1,16 @@
 """Sends each request to the gate, the machine API or the operator's API and console."""
 
 import re
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from threading import Condition
 
 from runcap.errors import Unavailable
 from runcap.providers.upstream import ProviderReply
+from runcap.services import Services
 from runcap.telemetry import logger
 from runcap.web import api, console, gate, machine
-from runcap.web.http import Problem, json_reply
+from runcap.web.http import LambdaEvent, LambdaReply, Problem, json_reply
 from runcap_cli.local import gateway
 from runcap_cli.local.server import Request, Response
 from runcap_cli.local.services import LocalServices
@@ -18,6 +20,12 @@ MAX_GATE_CALLS = 1000
 MACHINE_THREADS = 200  # a first sight can wait two seconds for n8n
 _OPERATOR_API = re.compile(r"/+api/v1/")
 _CONSOLE = re.compile(r"/$|/console(/|$)")
+
+
+def _handler_for(request: Request) -> Callable[[Services, LambdaEvent], LambdaReply]:
+    if _OPERATOR_API.match(request.path):
+        return api.handle
+    return console.handle if _CONSOLE.match(request.path) else machine.handle
 
 
 class Routes:
@@ -34,11 +42,7 @@ class Routes:
         """The threads that answer it. None for the server's own, which the gate has."""
         if request.path.startswith(f"{GATE_PREFIX}/"):
             return None
-        return (
-            self._operator
-            if _OPERATOR_API.match(request.path) or _CONSOLE.match(request.path)
-            else self._machine
-        )
+        return self._machine if _handler_for(request) is machine.handle else self._operator
 
     def respond(self, request: Request) -> Response:
         """Answer one request, once what it has written is on the disk."""
@@ -47,13 +51,7 @@ class Routes:
                 request._replace(path=request.path.removeprefix(GATE_PREFIX))
             )
             return Response(status, list(headers.items()), body)
-        event = gateway.to_event(request)
-        if _OPERATOR_API.match(request.path):
-            reply = api.handle(self._app, event)
-        elif _CONSOLE.match(request.path):
-            reply = console.handle(self._app, event)
-        else:
-            reply = machine.handle(self._app, event)
+        reply = _handler_for(request)(self._app, gateway.to_event(request))
         try:
             self._app.database.sync()
         except Unavailable as error:
