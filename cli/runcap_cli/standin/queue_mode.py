@@ -61,7 +61,7 @@ class QueueEngine(Engine):
     def recover(self) -> None:
         """Mark as `crashed` whatever is in progress and has no job, as live sub-workflows have none."""
         for execution in self.executions.values():
-            if execution.status == "running" and execution not in self._jobs:
+            if execution.status in ("new", "running") and execution not in self._jobs:
                 execution.status, execution.stopped_at = "crashed", self.world.now()
 
     def kill_worker(self) -> None:
@@ -88,7 +88,7 @@ class QueueEngine(Engine):
         return execution.status == "new" or execution in self._runs_on
 
     def _begin(self, execution: Execution) -> None:
-        if execution in self._runs_on:
+        if execution in self._runs_on or execution.is_falsely_crashed:
             execution.status = "new"
         super()._begin(execution)
 
