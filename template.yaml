@@ -15,6 +15,12 @@ Parameters:
       0 reserves nothing, as an account with a Lambda concurrency quota of 100 or less requires.
     Default: 0
     MinValue: 0
+  GateStreaming:
+    Type: String
+    Description: >-
+      Pass model replies on as they come, and not all at once. Not yet tried on AWS, and not possible in a VPC.
+    AllowedValues: ["false", "true"]
+    Default: "false"
   SubnetIds:
     Type: CommaDelimitedList
     Description: For a private n8n, subnets with a NAT gateway. Empty for no VPC.
@@ -38,7 +44,15 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
 
+Rules:
+  StreamingNeedsNoVpc:
+    RuleCondition: !Equals [!Ref GateStreaming, "true"]
+    Assertions:
+      - Assert: {"Fn::EachMemberEquals": [!Ref SubnetIds, ""]}
+        AssertDescription: A Function URL cannot stream in a VPC. Leave GateStreaming or SubnetIds unset.
+
 Conditions:
+  GateStreams: !Equals [!Ref GateStreaming, "true"]
   InVpc: !Not [!Equals [!Select [0, !Ref SubnetIds], ""]]
   GateIsCapped: !Not [!Equals [!Ref GateConcurrency, "0"]]
 
@@ -122,11 +136,15 @@ Resources:
     Type: AWS::Serverless::Function
     Properties:
       CodeUri: functions/gate
-      Timeout: 600
+      Timeout: 700
+      Environment:
+        Variables:
+          AWS_LAMBDA_EXEC_WRAPPER: !If [GateStreams, /var/task/start-streaming, !Ref AWS::NoValue]
       ReservedConcurrentExecutions: !If [GateIsCapped, !Ref GateConcurrency, !Ref AWS::NoValue]
       Role: !GetAtt MeteringRole.Arn
       FunctionUrlConfig:
         AuthType: NONE  # the handler checks the key in the path
+        InvokeMode: !If [GateStreams, RESPONSE_STREAM, BUFFERED]
 
   ReconcilerFunction:
     Type: AWS::Serverless::Function

@@ -105,7 +105,7 @@ class Stack(ExitStack):
     def priced_step(self, execution):
         """What an Agent's log would charge."""
         log = read_log(bodies.agent_log(execution.id, 1_000), execution.id, self.now(), "")
-        log.step.take(price_log(self.app.cache.config().prices, log))
+        log.step.take(price_log(self.app.cache.config(), log))
         return log.step
 
     def run_of(self, execution):
@@ -120,4 +120,4 @@ def check_ledger(app, run, steps, dollars):
     costs = [step.cost for step in app.ledger.steps(run.id)]
     found = {(run.tally.steps, run.tally.cost), (len(costs), sum(costs))}
     assert found == {(steps, dollars * DOLLAR)}, f"{steps} steps cost ${dollars}, not {found}"
-    assert run.workflow and not run.tally.holds, run
+    assert run.workflow and not run.tally.in_flight, run

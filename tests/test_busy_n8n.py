@@ -266,3 +266,32 @@ def test_a_link_that_a_crash_left_without_its_run_gives_no_allowance_of_its_own(
     assert rig.chat(linked).status_code == 500
     rig.n8n.fault = down
     assert [rig.chat(each).status_code for each in (other, linked)] == [200, 402]
+
+
+def test_a_leaf_finds_its_run_past_a_middle_workflow_that_was_lost_undescribed(make_rig):
+    rig = make_rig("defaults: {max_cost: 100}")
+    rig.engine.add("leaf", nodes.wait(100 * SECOND), gated_call(rig))
+    middle = gated_call(rig, names_workflow=True), nodes.sub_workflow("leaf", waits=False)
+    rig.engine.add("middle", *middle, saves=False)
+    rig.n8n.fault = down
+    root = rig.start("root", nodes.sub_workflow("middle", waits=False), nodes.request(10 * MINUTE))
+    rig.advance(40)
+    # Only the middle one can be asked about, so its run is settled before the leaf is traced.
+    rig.n8n.fault = lambda request: down(request) if request.path.endswith("/3") else None
+    rig.advance(55)
+    rig.n8n.fault = lambda request: None
+    rig.advance(60)
+    assert (rig.run(root)["cost_consumed"], len(rig.get("/runs"))) == (float(2 * CALL), 1)
+
+
+def test_a_child_does_not_join_the_run_whose_id_its_deleted_parent_had_reused(make_rig):
+    rig = make_rig("defaults: {max_cost: 100}", sweeps=False)
+    old = rig.start("flow", nodes.charge("dime"), nodes.request(10**9), saves=False)
+    rig.advance(20 * 60)
+    old_run = rig.run(old)["id"]
+    rig.engine.reset_database()
+    rig.engine.add("child", nodes.request(20 * SECOND), gated_call(rig))
+    rig.start("flow", nodes.request(10 * SECOND), nodes.sub_workflow("child", waits=False), saves=False)
+    rig.terminate(old_run)
+    rig.advance(40)
+    assert (rig.run(old_run)["cost_consumed"], len(rig.providers.requests)) == (0.1, 1)

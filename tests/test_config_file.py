@@ -152,7 +152,7 @@ def test_anchors_and_merges_work():
         ("budgets:\n- {period: day}", "line 2: budgets.0.max_cost: is missing"),
         ("budgets:\n- {period: day, max_cost: 1, client: a, workflow: b}", "choose one"),
         ("prices:\n  services:\n    tts: {per: 1000}", "line 3: prices.services.tts: needs `price`"),
-        ("\nproviders:\n  groq: {url: 'https://a.test'}", "line 3: providers.groq: is not built in"),
+        ("\nproviders:\n  acme: {url: 'https://a.test'}", "line 3: providers.acme: is not built in"),
         (
             "defaults:\n  agents:\n    a: {provider: opnai, model: m}",
             "line 3: defaults.agents.a.provider: 'opnai'",

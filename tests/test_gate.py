@@ -7,10 +7,10 @@ from functools import partial
 import httpx
 import pytest
 
-from runcap.usecases import gate_admission
 from runcap_cli.local.server import Response
-from tests.support.memory_dynamodb import MAX_ITEM_BYTES, error, item_bytes
-from tests.support.providers import json_response, price
+from tests.support.memory_dynamodb import error
+from tests.support.provider_routes import json_response
+from tests.support.providers import price
 from tests.support.rig import Crash
 
 CALL = price("gpt-4o")  # $0.015
@@ -98,7 +98,9 @@ def test_a_402_names_the_limit_and_the_run_and_brings_the_reconciler_in(make_rig
     reply = rig.gate.post(f"/{execution.id}/{path}", json={})
     refusal = reply.json()["error"]
     assert (reply.status_code, refusal.keys(), rig.providers.requests) == (402, shape, [])
-    assert rig.run(execution)["id"] in refusal["message"] and "cost limit of $0.00" in refusal["message"]
+    assert rig.run(execution)["id"] in refusal["message"] and "its cost limit" in refusal["message"]
+    assert ("$" in refusal["message"], rig.run(execution)["calls_refused"]) == (False, 1)
+    assert "call_refused" in [event["kind"] for event in rig.events(execution)]
     rig.advance(2)
     assert execution.status == "canceled"
 
@@ -117,31 +119,6 @@ def test_fifty_parallel_calls_that_fit_the_limit_all_succeed(make_rig):
     rig = make_rig(f"defaults: {{max_cost: '{50 * CALL}'}}")
     execution, rig.providers.latency = rig.start(), 200
     assert {reply.status_code for reply in rig.world.gather([partial(rig.chat, execution)] * 50)} == {200}
-
-
-def test_a_call_that_waits_twenty_seconds_for_a_hold_gets_429(make_rig):
-    rig = make_rig("defaults: {max_cost: 0.10}")
-    execution, rig.providers.latency = rig.start(), 30_000
-    first, second = rig.world.gather([partial(rig.chat, execution)] * 2)
-    assert (first.status_code, second.status_code, second.headers["retry-after"]) == (200, 429, "5")
-    assert (rig.run(execution)["abort"], rig.run(execution)["calls_in_flight"]) == (False, 0)
-
-
-def test_calls_in_flight_are_bounded_so_that_the_run_can_still_be_stopped(make_rig, monkeypatch):
-    rig = make_rig("defaults: {}")
-    execution, rig.providers.latency = rig.start(), 30_000
-    rig.world.spawn(partial(rig.chat, execution, "anthropic", model="claude-sonnet-4-5"))
-    rig.advance(1)
-    item = rig.dynamodb.tables["LedgerTable"][f"RUN#{rig.run(execution)['id']}"]["RUN"]
-    hold = item_bytes({name: value for name, value in item.items() if name.startswith("hold:")})
-    assert 0 < 2 * gate_admission.MAX_IN_FLIGHT * hold < MAX_ITEM_BYTES
-    monkeypatch.setattr(gate_admission, "MAX_IN_FLIGHT", 3)
-    assert [r.status_code for r in rig.world.gather([partial(rig.chat, execution)] * 4)] == [
-        200,
-        200,
-        429,
-        429,
-    ]
 
 
 def test_a_call_in_flight_is_charged_and_keeps_a_stopped_run_live(rig):
@@ -213,17 +190,6 @@ def test_a_lost_outcome_is_charged_at_its_hold(rig, override, status, basis):
     assert 0.01 < step["cost"] < 0.0101 if basis == "estimated" else step["cost"] == 0
 
 
-def test_a_reply_too_large_for_lambda_is_charged_and_explained(rig):
-    reply = {
-        "model": "gpt-4o",
-        "pad": "x" * 5_000_000,
-        "usage": {"prompt_tokens": 1200, "completion_tokens": 340},
-    }
-    execution, rig.providers.override = rig.start(), lambda request: json_response(reply)
-    assert rig.chat(execution).status_code == 413
-    assert rig.run(execution)["cost_consumed"] == 0.0064
-
-
 @pytest.mark.parametrize(
     "path",
     [
@@ -250,7 +216,7 @@ def test_a_call_that_costs_nothing_needs_no_run(rig, path):
         ("GET", "1/openai/v1/models/x%3F/y", 400, "path"),
         ("POST", "1/openai/v1//responses", 400, "path"),
         ("POST", "1/openai/v1/batches", 402, '"openai/batches".per_call'),
-        ("POST", "1/openai/v1/images/generations", 402, "cannot price"),
+        ("POST", "1/openai/v1/fine_tuning/jobs", 402, "cannot price"),
         ("POST", "1/openai/v1/models", 402, "cannot price"),
         ("POST", "1/anthropic/v1/messages/batches", 402, "cannot price"),
         ("GET", f"1/{GEMINI}:generateContent", 402, "cannot price"),
@@ -272,15 +238,59 @@ def test_nothing_passes_without_a_gate_key(rig, key):
 
 def test_a_route_that_cannot_be_priced_passes_with_a_price_or_with_no_limit(make_rig):
     rig = make_rig(
-        "workflows: {free: {max_cost: null}}\nprices: {services: {'openai/images/*': {per_call: 0.04}}}"
+        "workflows: {free: {max_cost: null}}\nprices: {services: {'openai/realtime/*': {per_call: 0.04}}}"
     )
     limited, free = rig.start(), rig.start("free")
     rig.providers.override = lambda request: json_response({})
-    background = {"model": "gpt-4o", "background": True}
-    assert rig.gate.post(f"/{limited.id}/openai/v1/responses", json=background).status_code == 402
-    assert rig.gate.post(f"/{limited.id}/openai/v1/images/generations", json={}).status_code == 200
-    assert rig.gate.post(f"/{free.id}/openai/v1/responses", json=background).status_code == 200
+    assert rig.gate.post(f"/{limited.id}/openai/v1/batches", json={}).status_code == 402
+    assert rig.gate.post(f"/{limited.id}/openai/v1/realtime/calls", json={}).status_code == 200
+    assert rig.gate.post(f"/{free.id}/openai/v1/batches", json={}).status_code == 200
     assert (rig.run(limited)["cost_consumed"], rig.steps(free)[0]["basis"]) == (0.04, "unpriced")
+    assert rig.run(free)["cost_basis"] == "at_least"
+
+
+def test_a_call_that_is_refused_for_want_of_a_price_is_recorded_and_alerted(rig):
+    execution = rig.start()
+    for _ in range(3):
+        rig.gate.post(f"/{execution.id}/openai/v1/batches", json={})
+    rig.advance(5)
+    (event,) = [each for each in rig.events(execution) if each["kind"] == "unpriceable"]
+    assert ("openai/batches" in event["text"], rig.run(execution)["calls_refused"]) == (True, 3)
+    assert (rig.alerts, rig.run(execution)["state"]) == (["Call refused for want of a price"], "running")
+
+
+def test_a_step_has_its_nodes_name_and_n8n_is_asked_once(rig):
+    nodes = [{"id": "n-1", "name": "Writer", "type": "x"}, {"id": "n-2", "name": "Critic", "type": "x"}]
+    execution = rig.start("flow", lambda e: e.work(10**9), definition=nodes)
+    for node in ("n-1", "n-2", "n-1", "gone", "gone"):
+        rig.chat(f"{execution.id}~{node}~flow")
+        rig.advance(0.1)
+    assert [step["node_name"] for step in rig.steps(execution)] == ["Writer", "Critic", "Writer", "", ""]
+    assert len(rig.n8n_calls("/workflows/flow")) == 2
+
+
+@pytest.mark.parametrize("action", ["generateContent", "streamGenerateContent", "batchEmbedContents"])
+@pytest.mark.parametrize("cause", ["limit", "key", "provider"])
+def test_geminis_client_gets_no_error_status_which_it_would_quote_the_url_for(make_rig, action, cause):
+    rig = make_rig("defaults: {max_cost: 0}" if cause == "limit" else "")
+    rig.providers.override = lambda request: json_response({"error": {"message": "Overloaded"}}, 503)
+    key = "rcg_wrong" if cause == "key" else rig.keys["gate"]
+    url = f"http://gate.test/{key}/{rig.start().id}/{GEMINI}:{action}"
+    reply = rig.gate.post(url, json={}, headers={"x-goog-api-client": "genai-js/0.24.0"})
+    body = json.loads(reply.text.removeprefix("data: "))
+    status = {"limit": 402, "key": 401, "provider": 503}[cause]
+    assert (reply.status_code, body["error"]["code"], "embeddings" in body) == (200, status, False)
+    assert rig.gate.post(url, json={}).status_code == status
+
+
+def test_an_uploaded_files_url_from_another_node_reaches_anthropic_as_its_id(rig):
+    execution = rig.start()
+    urls = [f"{rig.gate.base_url}1~upload~flow/anthropic/v1/files/file_1", "https://a.test/v1/files/b"]
+    content = [{"type": "image", "source": {"type": "url", "url": url}} for url in urls]
+    body = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": content}]}
+    rig.gate.post(f"/{execution.id}~analyze~flow/anthropic/v1/messages", json=body).raise_for_status()
+    sent = json.loads(rig.providers.requests[0].body)["messages"][0]["content"]
+    assert [part["source"] for part in sent] == [{"type": "file", "file_id": "file_1"}, content[1]["source"]]
 
 
 @pytest.mark.parametrize(("choice", "status"), [("refuse", 503), ("forward", 200)])

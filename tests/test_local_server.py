@@ -61,7 +61,7 @@ def test_nothing_is_answered_or_forwarded_before_it_is_synced(local, gate, provi
         eventually(
             lambda: (
                 waiting.is_set()
-                and [r for r in local.stack.app.runs.page(["running"], None, "", 9)[0] if r.tally.holds]
+                and [r for r in local.stack.app.runs.page(["running"], None, "", 9)[0] if r.tally.in_flight]
             )
         )
         assert (logged.done(), providers.requests) == (False, [])

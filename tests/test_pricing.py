@@ -1,5 +1,7 @@
 """What a step costs, through `/logs`."""
 
+from random import Random
+
 import pytest
 
 PRICES = """
@@ -132,3 +134,101 @@ def test_a_step_keeps_its_counts_and_rates(charge):
 def test_a_paid_call_never_silently_costs_nothing(charge, fields, cost, basis):
     step = charge(None, **fields)
     assert (step["cost"], step["basis"]) == (cost, basis)
+
+
+def response(*output, **more):
+    usage = {"input_tokens": 0, "input_tokens_details": {}, "output_tokens": 1000}  # a cent, on gpt-5
+    return {"object": "response", "model": "gpt-5", "output": list(output), "usage": usage, **more}
+
+
+def claude(**more):
+    return {"usage": {"input_tokens": 1000, "output_tokens": 100, **more}}
+
+
+def grounded(model, **metadata):
+    counts = {"promptTokenCount": 1000, "candidatesTokenCount": 250}
+    return {"modelVersion": model, "usageMetadata": counts, "candidates": [{"groundingMetadata": metadata}]}
+
+
+SEARCH, OPEN = ({"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page"))
+CODE = {"type": "code_interpreter_call", "container_id": "cntr_new"}
+IMAGE = {"type": "image_generation_call", "quality": "high", "size": "1024x1536"}
+PASS = {"input_tokens": 1000, "output_tokens": 100}
+COMPACTED = [{"type": "compaction", "input_tokens": 50_000, "output_tokens": 200}, PASS]
+ADVISED = [PASS, {"type": "advisor_message", "model": "claude-opus-4-8", **PASS}]
+MANY_TURNS = {"input_tokens": 400_000, "server_tool_use": {"web_search_requests": 10}}
+FLEX = {"usageMetadata": {"promptTokenCount": 10**5, "serviceTier": "flex"}}
+GROQ_TOOLS = {"choices": [{"message": {"executed_tools": [{}]}}]}
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "reply", "cost", "basis"),
+    [
+        ("sonar", "perplexity", chat(10, 10, cost={"total_cost": 0.5302}), 0.5302, "priced"),
+        ("grok-4", "xai", chat(10, 10, cost_in_usd_ticks=37_756_000), 0.0037756, "priced"),
+        ("gpt-4o", "openrouter", chat(1200, 340), 0.0064, "estimated"),
+        ("a/b:free", "openrouter", chat(1200, 340) | {"model": "a/b:free"}, 0, "priced"),
+        ("gpt-5", "openai", response(SEARCH, OPEN, SEARCH), 0.03, "priced"),
+        ("gpt-4.1", "openai", response(SEARCH, model="gpt-4.1"), 0.011, "priced"),  # the operator's tokens
+        ("gpt-5", "openai", response(CODE, CODE), 0.04, "priced"),
+        ("gpt-5", "openai", response(CODE | {"container_id": "cntr_old"}), 0.01, "priced"),
+        ("gpt-5", "openai", response(CODE, previous_response_id="r"), 0.04, "estimated"),
+        ("gpt-5", "openai", response(IMAGE), 0.26, "priced"),
+        (
+            "gpt-5",
+            "openai",
+            response(IMAGE, tool_usage={"image_gen": {"output_tokens": 1000}}),
+            0.05,
+            "priced",
+        ),
+        ("gpt-5", "openai", response({"type": "teleport_call"}), 0.01, "estimated"),
+        ("gpt-5", "openai", response(service_tier="scale"), 0.01, "estimated"),
+        ("", "openai", chat(0, 1000) | {"model": "gpt-4o-search-preview", "choices": []}, 0.035, "priced"),
+        (
+            "gpt-4o-audio-preview",
+            "openai",
+            chat(100, 0, prompt_tokens_details={"audio_tokens": 100}),
+            0.004,
+            "priced",
+        ),
+        ("claude-sonnet-4-5", "anthropic", claude(iterations=COMPACTED), 0.1575, "priced"),
+        ("claude-sonnet-4-5", "anthropic", claude(iterations=ADVISED), 0.012, "priced"),
+        ("claude-sonnet-4-5", "anthropic", claude(**MANY_TURNS), 1.3015, "estimated"),
+        ("claude-opus-4-8", "anthropic", claude(speed="fast"), 0.015, "priced"),
+        ("claude-opus-4-8", "anthropic", claude(inference_geo="us"), 0.00825, "priced"),
+        (
+            "",
+            "google",
+            grounded("gemini-3-flash-preview", webSearchQueries=list("abcdefghij")),
+            0.14125,
+            "priced",
+        ),
+        ("", "google", grounded("gemini-2.5-flash", webSearchQueries=["a", "b"]), 0.035925, "priced"),
+        ("", "google", grounded("gemini-2.5-flash", groundingChunks=[{"maps": {}}]), 0.025925, "priced"),
+        ("gemini-4-hydrogen", "google", FLEX, 0.075, "priced"),
+        ("gemini-3-flash-preview", "google", chat(1000, 10, total_tokens=2000), 0.0035, "priced"),
+        ("cachey", "mistral", chat(2006, 300, num_cached_tokens=1920), 0.005615, "priced"),
+        ("gpt-4o", "groq", chat(1200, 340) | GROQ_TOOLS, 0.0064, "estimated"),
+    ],
+)
+def test_everything_that_is_billed_is_charged_or_is_said_to_be_an_estimate(
+    charge, model, provider, reply, cost, basis
+):
+    step = charge(model or "alias", provider, reply, request_payload={"container": "cntr_old"})
+    assert (step["cost"], step["basis"], bool(step["notes"])) == (cost, basis, basis == "estimated")
+
+
+def test_a_reply_of_any_shape_is_priced_somehow(charge):
+    random = Random(0)
+    whole = [response(SEARCH, CODE, IMAGE), claude(iterations=ADVISED, **MANY_TURNS), chat(1, 1) | GROQ_TOOLS]
+    whole.append(grounded("gemini-2.5-flash", webSearchQueries=["a"], groundingChunks=[{}]))
+
+    def damaged(value):
+        if random.random() < 0.08:
+            return random.choice([None, True, -1, 1e300, 0.5, "text", [], [[]], {}, {"a": {}}])
+        if isinstance(value, dict):
+            return {name: damaged(each) for name, each in value.items()}
+        return [damaged(each) for each in value] if isinstance(value, list) else value
+
+    for _ in range(300):
+        assert charge("gpt-5", reply=damaged(random.choice(whole)))["cost"] >= 0

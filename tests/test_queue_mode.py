@@ -245,3 +245,17 @@ def test_a_crashed_sub_workflow_that_hands_over_during_a_listing_keeps_the_run_l
     rig.n8n.fault = hand_over
     rig.advance(10)
     assert (middle.status, state(rig, root)) == ("success", "running")
+
+
+def test_a_listing_made_while_the_key_sees_nothing_does_not_let_a_lost_stop_go(rig):
+    through_a_webhook_processor(rig)
+    execution = rig.start("flow", DIME, nodes.request(HOUR))
+    rig.terminate(execution)
+    rig.advance(10)
+
+    def access_comes_back_just_before_a_stop(request):
+        execution.workflow.hidden = not request.path.endswith("/stop")
+
+    rig.n8n.fault = access_comes_back_just_before_a_stop
+    rig.advance(3 * 60)
+    assert (execution.status, rig.n8n_calls("/stop")) == ("running", [])

@@ -4,9 +4,10 @@ from itertools import chain
 
 import pytest
 
-from runcap.domain import lifecycle, limits
+from runcap.domain import holds, lifecycle
 from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.run import Run
+from runcap.domain.steps import Tally
 from runcap.domain.terms import Terms
 from runcap.n8n import client
 from runcap.store import ledger, rollups, trail
@@ -78,11 +79,21 @@ def ignore_calls_in_flight(patch):
 
 
 def admit_without_counting_holds(patch):
-    patch.setattr(type(limits.limit_named("cost")), "has_room", lambda *_: True)
+    patch.setattr(holds.Load, "without", lambda *_: holds.Load())
+
+
+def forget_the_holds_that_spill(patch):
+    patch.setattr(
+        Tally, "load", property(lambda tally: holds.Load(1, sum(h.amount for h in tally.holds.values())))
+    )
+
+
+def take_a_call_that_names_a_file_at_its_word(patch):
+    patch.setattr(holds, "UNKNOWN_COST", 0)
 
 
 def give_each_undescribed_execution_its_own_limit(patch):
-    patch.setattr(gate_allowance, "take_hold", lambda *_: None)
+    patch.setattr(gate_allowance, "allowance", lambda *_: None)
 
 
 def give_n8n_two_seconds_at_the_gate(patch):
@@ -98,7 +109,7 @@ def charge_a_call_that_never_left(patch):
 
 
 def charge_the_hold(patch):
-    patch.setattr(gate_pricing, "priced", lambda config, estimated, call, reply: estimated)
+    patch.setattr(gate_pricing, "priced", lambda config, estimated, *_: estimated)
 
 
 def take_each_sub_workflow_for_a_root(patch):
@@ -153,6 +164,8 @@ LIKELY_SEEDS = {
         (roll_up_without_receipts, "roll-ups say"),
         (ignore_calls_in_flight, "call in flight"),
         (admit_without_counting_holds, "past its limit"),
+        (forget_the_holds_that_spill, "past its limit"),
+        (take_a_call_that_names_a_file_at_its_word, "past its limit"),
         (give_each_undescribed_execution_its_own_limit, "past the shared allowance"),
         (give_n8n_two_seconds_at_the_gate, "did not wait"),
         (forward_under_a_spent_budget, "under a budget"),

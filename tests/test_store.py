@@ -44,7 +44,7 @@ def test_the_simulators_dynamodb_ends_up_as_moto_does(make_rig, moto_dynamodb):
         use_every_kind_of_record(rig)
     assert contents(rigs[0].dynamodb) == contents(moto_dynamodb)
     assert rigs[0].get("/runs") == rigs[1].get("/runs")
-    assert {item["fmt"]["N"] for item in contents(moto_dynamodb).values()} == {"2"}
+    assert {item["fmt"]["N"] for item in contents(moto_dynamodb).values()} == {str(FORMAT)}
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
@@ -74,5 +74,5 @@ def test_a_record_of_a_later_format_is_refused_and_left_alone(rig):
     execution = rig.start()
     rig.log_step(execution)
     run_id = rig.run(execution)["id"]
-    rig.dynamodb.tables[TABLES[0]][f"RUN#{run_id}"]["RUN"]["fmt"] = {"N": "3"}
+    rig.dynamodb.tables[TABLES[0]][f"RUN#{run_id}"]["RUN"]["fmt"] = {"N": str(FORMAT + 1)}
     assert "later release" in rig.operator.post(f"/runs/{run_id}/terminate").json()["error"]["message"]

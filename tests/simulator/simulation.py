@@ -4,8 +4,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 from runcap.domain.units import MINUTE
+from runcap.store import holds
 from runcap_cli.local import folder
 from tests.simulator.alerts import Alerts
 from tests.simulator.faults import Faults
@@ -33,7 +35,9 @@ def simulate(seed, trace=None):
     random = Random(seed)
     config = random_config(random)
     options = {"start": random.choice(STARTS), "seed": seed, "queue": random.random() < 0.4}
-    with _database(seed) as sqlite, Rig(config, sqlite=sqlite, **options) as rig:
+    # With room for fewer holds on a run's record, small bursts spill as large ones do.
+    spilling = mock.patch.object(holds, "INLINE_HOLDS", random.choice([1, 2, holds.INLINE_HOLDS]))
+    with spilling, _database(seed) as sqlite, Rig(config, sqlite=sqlite, **options) as rig:
         truth = Truth(rig, config, trace)
         spending, alerts = Spending(truth), Alerts(truth)
         truth.faults = faults = Faults(rig)

@@ -1,7 +1,7 @@
 """That limits hold to one call, and that each charge is right: by the provider's own bill."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,9 +35,18 @@ class Call:
     began_at: int
     logged_before: Counter
     blocks: list
+    names_file: bool
     by: Invocation | None = None
+    hold: tuple | None = None  # the record that has it, and its step
     was_sent: bool = False
     was_answered: bool = False
+    has_ended: bool = False
+
+    @property
+    def known_cost(self):
+        """Nothing shows what a call that names a file cost, if its reply is lost."""
+        is_lost = self.by.dead or (self.has_ended and not self.was_answered)
+        return 0 if self.names_file and is_lost else CALL
 
 
 current_call = ContextVar("current_call", default=None)
@@ -52,8 +61,8 @@ class Spending:
         self.truth, self.rig, self.config = truth, truth.rig, truth.config
         self._calls, self._callers = {}, {}  # by step id
         self._acknowledged, self._undescribed = set(), set()
-        self._logged, self._billed, self._drawn = Counter(), Counter(), Counter()
-        self._blocks_since = {}
+        self._logged, self._sent_in, self._drawn = Counter(), defaultdict(list), defaultdict(list)
+        self._blocks_since, self._holds = {}, {}
         self._inbound, self.rig.inbound = self.rig.inbound, self._called
         truth.watchers.append(self._written)
 
@@ -63,9 +72,12 @@ class Spending:
         def io(service, operation, request, do):
             if service != "provider":
                 return inject(service, operation, request, do)
-            reply = inject(service, operation, request, partial(self._sent, do))
-            current_call.get().was_answered = True
-            return reply
+            try:
+                reply = inject(service, operation, request, partial(self._sent, do))
+                current_call.get().was_answered = True
+                return reply
+            finally:
+                current_call.get().has_ended = True
 
         self.rig.io = io
 
@@ -74,7 +86,9 @@ class Spending:
         if request.url.host == "gate.test":
             named = request.url.path.split("/")[2].partition("~node~")[2] or None
             blocks = [text for text, since in self._blocks_since.items() if since < now - CONTROLS_LAG]
-            token = current_call.set(Call(caller, named, now, self._logged.copy(), blocks))
+            token = current_call.set(
+                Call(caller, named, now, self._logged.copy(), blocks, b"file_id" in request.read())
+            )
             try:
                 return self._inbound(request)
             finally:
@@ -97,35 +111,41 @@ class Spending:
             self._blocks_since = {text: self._blocks_since.get(text, self.rig.world.now()) for text in texts}
         elif new["sk"]["S"].startswith("STEP#") and "owner" not in json.loads(new["doc"]["S"]):
             self._undescribed.add(new["sk"]["S"].removeprefix("STEP#"))
-        elif new["sk"]["S"] == "RUN" and (call := current_call.get()):
-            for name in new.keys() - (old or {}).keys():
-                if name.startswith("hold:"):
-                    call.by = invocation.get()
-                    self._calls[name[5:]], self._callers[name[5:]] = call, call.caller
-                    if "workflow" not in json.loads(new["doc"]["S"]):
-                        self._undescribed.add(name[5:])
+        elif new["sk"]["S"] in ("RUN", "HOLDS"):
+            run_id, call = new["pk"]["S"].split("#")[1], current_call.get()
+            self._holds[new["pk"]["S"]] = {name[5:] for name in new if name.startswith("hold:")}
+            for step_id in (name[5:] for name in new.keys() - (old or {}).keys() if name.startswith("hold:")):
+                call.by, call.hold = invocation.get(), (new["pk"]["S"], step_id)
+                self._calls[step_id], self._callers[step_id] = call, call.caller
+                record = json.loads(new["doc"]["S"]) if "doc" in new else vars(self.truth.runs[run_id])
+                if not record.get("workflow"):
+                    self._undescribed.add(step_id)
 
     def _sent(self, answer):
-        call, held = current_call.get(), invocation.get().holds
-        holders = [run for run in self.truth.runs.values() if held & run.tally.holds.keys()]
-        check(holders, "a call reached the provider without a hold")
+        call = current_call.get()
+        check(
+            call.hold and call.hold[1] in self._holds[call.hold[0]],
+            "a call reached the provider without a hold",
+        )
+        holder = self.truth.runs[call.hold[0].split("#")[1]]
+        check(holder.tally.in_flight, "a call reached the provider with a hold that its run does not show")
         call.was_sent = True
         is_observed = self.config.entry(self.truth.root(call.caller).workflow.id).mode == "observe"
-        if held & self._undescribed:
+        if call.hold[1] in self._undescribed:
             self._check_allowance(call, is_observed)
         else:
-            self._check_limit(call, holders[0])
-        self._check_blocks(call, is_observed or holders[0].terms.observe)
-        self.truth.in_flight.update(run.id for run in holders)
+            self._check_limit(call, holder)
+        self._check_blocks(call, is_observed or holder.terms.observe)
+        self.truth.in_flight[holder.id] += 1
         try:
             return answer()
         finally:
-            self.truth.in_flight.subtract(run.id for run in holders)
+            self.truth.in_flight[holder.id] -= 1
 
     def _check_limit(self, call, run):
         entry = self.config.entry(run.workflow)
-        spent = self._billed[run.id] + call.logged_before[run.id]
-        self._billed[run.id] += CALL
+        spent = sum(each.known_cost for each in self._sent_in[run.id]) + call.logged_before[run.id]
+        self._sent_in[run.id].append(call)
         if entry.max_cost is not None and entry.mode == "enforce":
             check(spent < entry.max_cost, f"{run.id} made a call past its limit, with {spent} spent")
 
@@ -140,10 +160,10 @@ class Spending:
         # A call that waited may have drawn on the allowance of either five minutes.
         windows = {at // ALLOWANCE_LASTS for at in (call.began_at, self.rig.world.now())}
         allowance = max(entry.max_cost for entry in self.config.all_entries if entry.max_cost is not None)
-        drawn = min(self._drawn[call.named, window] for window in windows)
+        drawn = min(sum(each.known_cost for each in self._drawn[call.named, window]) for window in windows)
         check(drawn < allowance, f"an undescribed call went past the shared allowance, with {drawn} spent")
         if len(windows) == 1:
-            self._drawn[call.named, windows.pop()] += CALL
+            self._drawn[call.named, windows.pop()].append(call)
 
     def _check_blocks(self, call, is_observed):
         for reason, until in (block for block in call.blocks if block in self._blocks_since):
@@ -153,7 +173,7 @@ class Spending:
 
     def check_at_rest(self):
         for run in self.truth.runs.values():
-            check(not run.tally.holds, f"{run.id} leaked a hold")
+            check(not run.tally.in_flight, f"{run.id} leaked a hold")
             steps = [s for (run_id, _), s in self.truth.steps.items() if run_id == run.id and not s.moved]
             tally = (0, 0) if run.merged_into else (run.tally.cost, run.tally.steps)
             check(
@@ -170,7 +190,8 @@ class Spending:
 
     @staticmethod
     def _check_charge(call, cost):
-        if call.was_sent:
+        # Only its reply shows what a call that names a file cost.
+        if call.was_sent and (not call.names_file or (call.was_answered and not call.by.dead)):
             check(cost >= CALL, "a billed call is not charged")
         # A function that dies with its hold written leaves no sign of whether it sent the call.
         if call.by.dead or (call.was_sent and not call.was_answered):

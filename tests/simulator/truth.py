@@ -195,7 +195,6 @@ class Truth:
                 self._tell(f"{run.id} {json.loads(entry.partition(' ')[2])['text']}")
             self._note_members(run, before)
             if before:
-                invocation.get().holds |= run.tally.holds.keys() - before.tally.holds.keys()
                 self._check_abort(before, run)
             if run.outcome and not (before and before.outcome):
                 self._check_end(run)
@@ -214,7 +213,7 @@ class Truth:
 
     def _check_end(self, run):
         now, began_at = self.rig.world.now(), invocation.get().began_at
-        check(not run.tally.holds and not self.in_flight[run.id], f"{run.id} ended with a call in flight")
+        check(not run.tally.in_flight and not self.in_flight[run.id], f"{run.id} ended with a call in flight")
         for execution in self._executions_of(run):
             # A listing leaves out, without a word, a child or retry that the key may not see.
             if run.executions and not run.execution(execution.id) and self.hidden_until >= began_at:

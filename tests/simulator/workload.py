@@ -24,6 +24,7 @@ CIRCUS_AGENT = "@circus_sh/n8n-nodes-circus.circusAgent"
 AI_AGENT = "@n8n/n8n-nodes-langchain.agent"
 LONGEST_NODE = 290 * SECOND  # one that outlasts `long_settle` is among what n8n hides
 PROMPT = [{"role": "user", "content": "word " * 3000}]
+NAMING_A_FILE = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
 BUSY_FOR = 100 * SECOND
 
 
@@ -71,6 +72,7 @@ class Workload:
         self.engine.has_webhook_processor = lambda: self.random.random() < by_processor
         self._flickered, rig.n8n.flickers = set(), self._flickers
         self._names_workflow = self.random.random() < 0.6  # in the gate's URL
+        self._names_files, self._streams = self.random.random() < 0.2, self.random.random() < 0.3
         rig.providers.latency = self.random.choice([50, 800, 3000])
         self._short = self.random.random() < 0.5
         self.engine.add("pager", nodes.request(500))
@@ -162,7 +164,10 @@ class Workload:
     def _model_calls(self, execution, parallel, goes_on):
         execution.executing = False  # a stop aborts the built-in AI nodes' requests
         subject = f"{execution.id}~node~{execution.workflow.id}" if self._names_workflow else execution.id
-        calls = [partial(self.rig.chat, subject, max_tokens=1000, messages=PROMPT)] * parallel
+        # A call that names a file costs far more than its request shows.
+        messages = NAMING_A_FILE if self._names_files else PROMPT
+        ask = partial(self.rig.chat, subject, max_tokens=1000, messages=messages, stream=self._streams)
+        calls = [ask] * parallel
         refused = any(reply.status_code != 200 for reply in self.rig.world.gather(calls))
         execution.check_alive()
         execution.executing = not execution.halted

@@ -23,7 +23,7 @@ _COMPARISONS = {
     "<>": operator.ne,
 }
 _KEY_BYTES = {"pk": 2048, "sk": 1024, "phase": 2048, "workflow_phase": 2048, "born": 1024}
-_SYNTAX = {"AND", "OR", "NOT", "SET", "ADD", "REMOVE", "DELETE", "contains"}
+_SYNTAX = {"AND", "OR", "NOT", "SET", "ADD", "REMOVE", "DELETE", "contains", "size"}
 
 
 def error(code, **fields):
@@ -98,6 +98,11 @@ def _condition(text):
                 return compare(_plain(item[first]), _plain(values[third]))
 
             return compared
+        if first == "size":
+            _, compare, bound = tokens.pop(), _COMPARISONS[tokens.pop()], tokens.pop()
+            return lambda item, values: (
+                third in item and compare(len(_plain(item[third])), _plain(values[bound]))
+            )
         if tokens.pop() == ")":
             wanted = {"attribute_exists": True, "attribute_not_exists": False}[first]
             return lambda item, values: (third in item) == wanted

@@ -2,12 +2,16 @@
 
 import json
 import re
+import struct
 import time
+from base64 import b64encode
 from decimal import Decimal
 from itertools import count
 from threading import Lock
 
 from runcap_cli.local.server import Response
+from tests.support import provider_routes
+from tests.support.provider_routes import PICTURE_TEXT, VECTOR, json_response
 
 # Dollars per million tokens, as the providers list them: input, cache read, cache write, output.
 RATES = {
@@ -16,6 +20,7 @@ RATES = {
     "text-embedding-3-small": ("0.02", "0", "0", "0"),
     "claude-sonnet-4-5": ("3", "0.3", "3.75", "15"),
     "gemini-2.5-flash": ("0.3", "0.03", "0", "2.5"),
+    "gemini-2.5-flash-image": ("0.3", "0.3", "0", "2.5"),
 }
 FRESH, CACHED, WRITTEN, SPOKEN, THOUGHT = 1000, 2000, 500, 300, 700
 
@@ -24,17 +29,6 @@ def price(model):
     """Of one call."""
     tokens = (FRESH, CACHED, WRITTEN, SPOKEN + THOUGHT)
     return sum(Decimal(rate) * n for rate, n in zip(RATES[model], tokens, strict=True)) / 10**6
-
-
-def json_response(body, status=200, **headers):
-    return Response(
-        status, [("content-type", "application/json"), *headers.items()], json.dumps(body).encode()
-    )
-
-
-def _stream(events, named=False):
-    lines = ((f"event: {e['type']}\n" if named else "") + f"data: {json.dumps(e)}\n\n" for e in events)
-    return Response(200, [("content-type", "text/event-stream")], "".join(lines).encode())
 
 
 class Providers:
@@ -46,6 +40,8 @@ class Providers:
         self.paid_at = []  # when each paid call arrived, in seconds
         self.bill = Decimal(0)
         self.calls_tools = False  # ask for a tool whenever one is offered: an endless loop
+        self.pace = 0  # milliseconds between the events of a stream
+        self.streams_ended_at = []
         self.override = lambda request: None
         self._lock, self._ids = Lock(), count(1)
 
@@ -53,18 +49,41 @@ class Providers:
         self.requests.append(request)
         if response := self.override(request):
             return response
+        if routed := provider_routes.answer(request):
+            self._charge(routed[1])
+            return routed[0]
+        if request.method == "GET" and "/responses/" in request.path:
+            return self._responses(request, {}, "gpt-4o-mini", "resp_1")
         if request.method == "GET":
             return json_response({"object": "list", "data": [], "models": []})
         body = json.loads(request.body)
         named = re.search(r"/models/([^:]+):", request.path)
         model = named[1] if named else body.get("model", "gpt-4o-mini")
         model = "gpt-4o-mini" if "/deployments/" in request.path else model
-        with self._lock:
-            self.bill += price(model)
-            self.paid_at.append(time.time())
+        self._charge(price(model))
         self._sleep(self.latency)
         answer = self._gemini if named else getattr(self, f"_{request.path.rpartition('/')[2]}")
         return answer(request, body, model, f"mock{next(self._ids)}")
+
+    def _charge(self, cost):
+        if cost:
+            with self._lock:
+                self.bill += cost
+                self.paid_at.append(time.time())
+
+    def _stream(self, events, named=False, last=()):
+        texts = [(f"event: {e['type']}\n" if named else "") + f"data: {json.dumps(e)}\n\n" for e in events]
+        texts = [text.encode() for text in (*texts, *last)]
+
+        def paced():
+            for text in texts:
+                yield text
+                self._sleep(self.pace)
+            self.streams_ended_at.append(time.time())
+
+        return Response(
+            200, [("content-type", "text/event-stream")], paced() if self.pace else b"".join(texts)
+        )
 
     def _completions(self, request, body, model, name):
         usage = {
@@ -85,8 +104,7 @@ class Providers:
         ]
         if body.get("stream_options", {}).get("include_usage"):
             chunks.append(head | {"choices": [], "usage": usage})
-        stream = _stream(chunks)
-        return stream._replace(body=stream.body + b"data: [DONE]\n\n")
+        return self._stream(chunks, last=["data: [DONE]\n\n"])
 
     def _responses(self, request, body, model, name):
         text = {"type": "output_text", "text": "Hello", "annotations": []}
@@ -109,17 +127,22 @@ class Providers:
         }
         head = {"id": name, "object": "response", "created_at": 1, "model": model}
         reply = head | {"status": "completed", "output": [output], "usage": usage}
+        if body.get("background"):
+            return json_response(head | {"id": "resp_1", "status": "queued", "output": [], "usage": None})
         if not body.get("stream"):
             return json_response(reply)
         events = [
             {"type": "response.created", "response": head | {"output": [], "usage": None}},
-            {"type": "response.output_text.delta", "delta": "Hello"},
+            {"type": "response.output_item.added", "output_index": 0, "item": output | {"content": []}},
+            {"type": "response.output_text.delta", "output_index": 0, "content_index": 0, "delta": "Hello"},
             {"type": "response.completed", "response": reply},
         ]
-        return _stream(events, named=True)
+        return self._stream(events, named=True)
 
     def _embeddings(self, request, body, model, name):
-        data = [{"object": "embedding", "index": 0, "embedding": [0.25, 0.5]}]
+        is_packed = body.get("encoding_format") == "base64"
+        vector = b64encode(struct.pack("2f", *VECTOR)).decode() if is_packed else VECTOR
+        data = [{"object": "embedding", "index": 0, "embedding": vector}]
         return json_response(
             {"model": model, "data": data, "usage": {"prompt_tokens": FRESH, "total_tokens": FRESH}}
         )
@@ -149,7 +172,7 @@ class Providers:
             },
             {"type": "message_stop"},
         ]
-        return _stream(events, named=True)
+        return self._stream(events, named=True)
 
     def _gemini(self, request, body, model, name):
         usage = {
@@ -160,8 +183,16 @@ class Providers:
             "totalTokenCount": FRESH + CACHED + SPOKEN + THOUGHT,
         }
         candidate = {"content": {"role": "model", "parts": [{"text": "Hello"}]}, "finishReason": "STOP"}
+        if model.endswith("-image"):
+            candidate["content"]["parts"].append(
+                {"inlineData": {"mimeType": "image/png", "data": PICTURE_TEXT}}
+            )
         reply = {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
         if "stream" not in request.path:
             return json_response(reply)
-        chunks = [reply | {"usageMetadata": {"promptTokenCount": FRESH + CACHED}}, reply]
-        return _stream(chunks) if "alt=sse" in request.query else json_response(chunks)
+        opening = {"content": candidate["content"]}
+        chunks = [
+            reply | {"candidates": [opening], "usageMetadata": {"promptTokenCount": FRESH + CACHED}},
+            reply,
+        ]
+        return self._stream(chunks) if "alt=sse" in request.query else json_response(chunks)

@@ -76,7 +76,6 @@ class Invocation:
     function: str
     began_at: int
     dead: bool = False
-    holds: frozenset = frozenset()  # that it wrote
     n8n_failed_it: bool = False
 
 

@@ -173,6 +173,10 @@ class RealN8n:
         assert reply.is_success, reply.text
         return {kind: {name: reply.json()["data"][name] for name in ("id", "name")}}
 
+    def change_credential(self, credential, **data):
+        ((_, named),) = credential.items()
+        self._call("PATCH", f"/credentials/{named['id']}", json={"isPartialData": True, "data": data})
+
     def publish(self, workflow):
         """Its id."""
         fields = {name: workflow[name] for name in ("name", "nodes", "connections", "settings")}

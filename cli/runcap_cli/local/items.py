@@ -31,6 +31,8 @@ def holds(condition: Condition | None, item: Item) -> bool:
         return operator == "exists"
     if operator == "lacks":
         return value not in item[name]
+    if operator == "fewer_than":
+        return isinstance(value, int) and len(item[name]) < value
     if type(item[name]) is not type(value):
         return False
     if operator == "=":

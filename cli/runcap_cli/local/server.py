@@ -25,6 +25,7 @@ class Request(NamedTuple):
     query: str
     headers: dict[str, str]  # with names in lower case
     body: bytes
+    has_gone: Callable[[], bool] = lambda: False  # whether the client has hung up
 
 
 class Response(NamedTuple):
@@ -108,7 +109,9 @@ class Server:
         except ConnectionAbortedError:
             return
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
-        request = Request(scope["method"], path, query, headers, body or b"")
+        # All that can still arrive is word that the client has gone, or that the reply has been sent.
+        end = asyncio.ensure_future(receive())
+        request = Request(scope["method"], path, query, headers, body or b"", end.done)
         loop, executor = asyncio.get_running_loop(), self._executor_for(request) or self._threads
         response = _TOO_LARGE if body is None else await loop.run_in_executor(executor, self.respond, request)
 

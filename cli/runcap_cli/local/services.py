@@ -31,6 +31,13 @@ class LocalServices(Services):
         """One of the two tables."""
         return SqliteTable(self.database, name, self.sleep, ledger_changes.is_of_interest)
 
+    def make_durable(self) -> None:
+        """A failure is only logged: the gate's reply has been paid for, and its hold is safe."""
+        try:
+            self.database.sync()
+        except Unavailable:
+            logger().exception("A gate call's charge may not be on the disk")
+
     def read_secrets(self) -> Secrets:
         """Those that it was started with."""
         return self._secrets

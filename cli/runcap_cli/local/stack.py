@@ -83,7 +83,7 @@ class LocalStack:
         """No call outlives the process, so a hold that is found at the start need not wait to expire."""
         runs = self.app.runs.get_many(self.app.runs.live_ids(), unreadable=lambda run_id: None)
         runs += self.app.runs.get_many(merged for run in runs for merged in run.absorbing)
-        for run in (run for run in runs if run.tally.holds):
+        for run in (run for run in runs if run.tally.in_flight):
             logger().warning("Gate calls that were cut off are charged at their estimate", run=run.id)
             metering.charge_lost_calls(self.app, run, all_are_lost=True)
 

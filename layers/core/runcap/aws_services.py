@@ -20,7 +20,7 @@ class AwsServices(Services):
     """The stack's tables, queue, topic and secret."""
 
     env: AwsEnvironment
-    longest_call = 560 * SECOND  # with the wait for room, this is inside the function's 600 s
+    longest_call = 560 * SECOND  # with the wait for room and the charge, inside the function's 700 s
 
     def aws(self, service: str) -> Any:
         """A new client for an AWS service."""

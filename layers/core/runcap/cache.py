@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from runcap.domain.config import Config
 from runcap.domain.controls import Controls
 from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot, LingeringNode, Origin
+from runcap.domain.holds import Precedent
 from runcap.domain.keys import AccessKey
 from runcap.domain.run import Run
 from runcap.domain.units import DAY, HOUR, MINUTE, SECOND
@@ -75,6 +76,9 @@ class WarmCache:
         self._n8n_is_silent = ExpiringMap[bool](now, 30 * SECOND)
         self._lingering_nodes = ExpiringMap[list[LingeringNode]](now, DAY, size=1000)
         self._histories = ExpiringMap["History"](now, MINUTE, size=1000)
+        self._precedents = ExpiringMap[Precedent](now, 10 * MINUTE)
+        self._node_names = ExpiringMap[dict[str, str]](now, 5 * MINUTE, size=1000)
+        self._unnamed_nodes = ExpiringMap[bool](now, 30 * SECOND, size=1000)
         self._writes = ExpiringMap[bool](now, HOUR)
 
     def controls(self) -> Controls:
@@ -172,6 +176,24 @@ class WarmCache:
     def history(self, workflow: str, fetch: Callable[[], "History"]) -> "History":
         """A workflow's history, as it stood within the last minute."""
         return self._histories.get(workflow) or self._histories.put(fetch(), workflow)
+
+    def precedent(self, likeness: str) -> Precedent | None:
+        """The dearest such call that this function has lately heard of."""
+        return self._precedents.get(likeness)
+
+    def remember_precedent(self, likeness: str, precedent: Precedent) -> Precedent:
+        """Spare the next such calls a read, and the cheaper ones a write."""
+        return self._precedents.put(precedent, likeness)
+
+    def node_name(self, workflow: str, node_id: str, fetch: Callable[[], dict[str, str]]) -> str:
+        """A node's name, or "". Its workflow is fetched again for a new node, but not at every call."""
+        names = self._node_names.get(workflow) or {}
+        if node_id not in names and not self._unnamed_nodes.get((workflow, node_id)):
+            names = self._node_names.put(
+                fetch() or self._node_names.get(workflow, stale=True) or {}, workflow
+            )
+            self._unnamed_nodes.put(True, (workflow, node_id))
+        return names.get(node_id, "")
 
     def origin(self, snapshot: ExecutionSnapshot, fetch: Callable[[], Origin | None]) -> Origin | None:
         """Where an execution came from. Its data can be megabytes, so that is fetched once."""

@@ -11,6 +11,7 @@ from runcap.cache import WarmCache
 from runcap.domain.timing import Timer
 from runcap.domain.units import SECOND
 from runcap.environment import Environment
+from runcap.store.holds import Holds
 from runcap.store.ledger import Ledger
 from runcap.store.links import Links
 from runcap.store.runs import Runs
@@ -26,9 +27,11 @@ if TYPE_CHECKING:
     from runcap.domain.secrets import Secrets
     from runcap.n8n.client import N8n
     from runcap.providers.upstream import Upstream
-    from runcap.store.allowances import Allowances
+    from runcap.store.counters import Counters
+    from runcap.store.jobs import Jobs
     from runcap.store.launch_queue import LaunchQueue
     from runcap.store.outbox import Outbox
+    from runcap.store.precedents import Precedents
     from runcap.store.rollups import Rollups
 
 T = TypeVar("T")
@@ -77,6 +80,9 @@ class Services(ABC):
         with ThreadPoolExecutor(workers) as pool:
             futures = [pool.submit(copy_context().run, job) for job in jobs]
             return [future.result() for future in futures]
+
+    def make_durable(self) -> None:  # noqa: B027 (DynamoDB's writes are so already)
+        """Wait until what has been written would outlast a power cut."""
 
     @abstractmethod
     def table(self, name: TableName) -> Table:
@@ -127,15 +133,34 @@ class Services(ABC):
         return Trail(self._ledger_table)
 
     @cached_property
-    def allowances(self) -> "Allowances":
-        """What gate calls draw on while their run cannot be told."""
-        from runcap.store.allowances import Allowances
+    def counters(self) -> "Counters":
+        """The caps that the gate calls of many runs share."""
+        from runcap.store.counters import Counters
 
-        return Allowances(self._ledger_table)
+        return Counters(self._ledger_table)
+
+    @cached_property
+    def holds(self) -> Holds:
+        """Each run's gate calls in flight."""
+        return Holds(self._ledger_table)
+
+    @cached_property
+    def precedents(self) -> "Precedents":
+        """The dearest gate call of each kind."""
+        from runcap.store.precedents import Precedents
+
+        return Precedents(self._ledger_table)
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        """Work that providers go on with after their reply."""
+        from runcap.store.jobs import Jobs
+
+        return Jobs(self._ledger_table)
 
     @cached_property
     def ledger(self) -> Ledger:
-        """Steps, tallies and holds."""
+        """Steps and tallies."""
         return Ledger(self._ledger_table)
 
     @cached_property

@@ -10,6 +10,7 @@ _COMPARISONS = {
     "exists": "attribute_exists({name})",
     "missing": "attribute_not_exists({name})",
     "lacks": "NOT contains({name}, {value})",
+    "fewer_than": "size({name}) < {value}",
     "=": "{name} = {value}",
     "<": "{name} < {value}",
     "<=": "{name} <= {value}",

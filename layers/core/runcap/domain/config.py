@@ -87,6 +87,9 @@ _NoneIsNoLimit = BeforeValidator(_none_as_null)
 Client = Annotated[str, _like(r"[^\x00-\x1f]{1,100}", "a name of 1 to 100 characters")]
 _WebhookPath = Annotated[str, _like(r"/?[\w-][\w./-]*", "a webhook's path, such as lead-research")]
 _ProviderName = Annotated[str, _like(r"[a-z0-9_-]{1,40}", "a name of lower-case letters, digits, - and _")]
+_SizeField = Annotated[
+    str, _like(r"(request|reply)(\.[^.]+)+", "a field, such as request.text or reply.usage.credits")
+]
 _Url = Annotated[str, _like(r"https?://[^\s?#@/]+(/[^\s?#]*)?", "a base URL, such as https://api.x.ai")]
 
 
@@ -139,11 +142,14 @@ class ServiceRate(Section):
     price: Money | None = None
     per: int = Field(1, gt=0)
     per_call: Money | None = None
+    size: _SizeField | None = None  # at the gate, the field that `price` applies to
 
     @model_validator(mode="after")
     def _has_a_rate(self) -> Self:
         if self.price is None and self.per_call is None:
             raise ValueError("needs `price` (with `per`) or `per_call`")
+        if self.size and self.price is None:
+            raise ValueError("has a `size`, so it needs `price` (with `per`)")
         return self
 
 
@@ -160,6 +166,7 @@ class ProviderEntry(Section):
 
     url: _Url
     api: Annotated[str, AfterValidator(_known_api)] | None = None
+    free: bool = False  # as a server of one's own is
 
 
 class Target(Section):
@@ -241,12 +248,16 @@ class Config(Section):
     def _providers_are_known(self) -> Self:
         for name, provider in self.providers.items():
             if provider.api is None and name not in (*BUILT_IN_PROVIDERS, *APIS):
-                raise ValueError(f"providers.{name}: is not built in, so it needs `api: openai`")
+                raise ValueError(
+                    f"providers.{name}: is not built in, so it needs `api: openai`, or `api: http`"
+                )
         entries = {"defaults": self.defaults} | {f"workflows.{k}": v for k, v in self.workflows.items()}
         for place, entry in entries.items():
             for slug, agent in entry.agents.items():
                 if agent.provider not in self.all_providers:
                     raise ValueError(f"{place}.agents.{slug}.provider: {agent.provider!r} is not configured")
+                if self.all_providers[agent.provider].api.name == "http":
+                    raise ValueError(f"{place}.agents.{slug}.provider: {agent.provider!r} serves no models")
         return self
 
     @model_validator(mode="after")
@@ -305,12 +316,16 @@ class Config(Section):
         """The built-in providers and the configured ones, by name."""
         providers = dict(BUILT_IN_PROVIDERS)
         for name, own in self.providers.items():
+            url = own.url.rstrip("/")
             if own.api is None and name in BUILT_IN_PROVIDERS:
-                api = BUILT_IN_PROVIDERS[name].api
+                providers[name] = BUILT_IN_PROVIDERS[name]._replace(url=url, is_free=own.free)
             else:
-                api = APIS[own.api or name]
-            providers[name] = Provider(name, own.url.rstrip("/"), api)
+                providers[name] = Provider(name, url, APIS[own.api or name], is_free=own.free)
         return providers
+
+    def is_free(self, provider: str | None) -> bool:
+        """Whether the operator has said that this provider bills nothing."""
+        return provider in self.providers and self.providers[provider].free
 
     def written(self) -> dict[str, Any]:
         """As it would stand in the file: only what was set."""

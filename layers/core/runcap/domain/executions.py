@@ -133,6 +133,7 @@ class Execution(ExecutionIdentity):
     doubt: Doubt | None = None
     unheld_since: int | None = None  # a listing showed that its stop would be lost
     unstoppable: bool = False  # and a second listing agreed
+    id_reused: bool = False  # n8n has shown another execution under its id, after a reset of its database
     stop_was_sure: bool = False  # n8n accepted a stop of ours that was known to reach it
     stop_was_noted: bool = False
     nodes_checked: bool = False  # for those that can outlast its cancel

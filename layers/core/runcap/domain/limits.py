@@ -1,12 +1,12 @@
 """The kinds of limit on one run. Everything that enforces a limit asks these, and none knows one by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from runcap.domain import money
 from runcap.domain.config import Config
-from runcap.domain.steps import Step, Tally
+from runcap.domain.holds import Load
+from runcap.domain.steps import Tally
 from runcap.domain.terms import Terms
 from runcap.domain.units import duration_text
 
@@ -41,8 +41,8 @@ class Limit(ABC):
     def wording(self, terms: Terms, used: Consumption) -> str:
         """Say that it is reached, in a sentence for the audit trail."""
 
-    def has_room(self, terms: Terms, tally: Tally, in_flight: Sequence[Step]) -> bool:
-        """Whether one more gate call may start, should those in flight use all that they hold."""
+    def has_room(self, terms: Terms, tally: Tally, in_flight: Load) -> bool:
+        """Whether one more gate call may start beside those in flight. Money is judged by `Account`."""
         return True
 
     def binds(self, terms: Terms) -> bool:
@@ -60,10 +60,6 @@ class _CostLimit(Limit):
     def wording(self, terms: Terms, used: Consumption) -> str:
         allowed, spent = money.to_text(terms.max_cost or 0), money.to_text(used.tally.cost)
         return f"The cost limit of ${allowed} is reached (${spent} spent)."
-
-    def has_room(self, terms: Terms, tally: Tally, in_flight: Sequence[Step]) -> bool:
-        held = sum(step.cost for step in in_flight)
-        return terms.max_cost is None or tally.cost + held < terms.max_cost
 
 
 class _TimeLimit(Limit):
@@ -92,8 +88,8 @@ class _StepCap(Limit):
     def wording(self, terms: Terms, used: Consumption) -> str:
         return f"It has reached {MAX_STEPS:,} steps, the most that a run can have."
 
-    def has_room(self, terms: Terms, tally: Tally, in_flight: Sequence[Step]) -> bool:
-        return tally.steps + len(in_flight) < MAX_STEPS
+    def has_room(self, terms: Terms, tally: Tally, in_flight: Load) -> bool:
+        return tally.steps + in_flight.calls < MAX_STEPS
 
 
 # When several are reached at once, the first names the breach.

@@ -1,14 +1,15 @@
 """The APIs that model providers speak, with one record for each.
 
-The gate, pricing, launches, the Setup page and `runcap setup` read these, and name no API themselves.
+The gate, launches, the Setup page and `runcap setup` read these, and name no API themselves.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-Json = Mapping[str, Any]
+from runcap.domain.usage import Work
+
 # Tells the gate who is calling. A bare `$workflow.id` would fail n8n's test of the credential.
 SUBJECT = "{{ $execution.id }}~{{ $nodeId }}~{{ $nodeId ? $workflow.id : '' }}"
 
@@ -27,46 +28,20 @@ class ProviderApi:
 
     name: str  # as `api:` in runcap.yaml
 
-    # A GET, HEAD or DELETE of the first kind costs nothing, and nor does a POST of the second.
+    # A GET, HEAD or DELETE of the first kind costs nothing, and nor does any other method of the second.
     free_reads: str
-    free_posts: str
-    # A POST whose reply reports its usage. The group `route` names it, and `model` may name the model.
-    metered: str
+    free_writes: str
+    # The POSTs that runcap can price, by the work that they do. The group `model` may name the model.
+    paid: Mapping[Work, str]
+    # The free routes whose replies can show that a job has ended. The group `job` names it.
+    polls: str | None = None
     # What a path of this API contains, for an error about a call that fits no route.
     path_hint: str | None = None
-
-    # Where the request caps its output and asks for several choices.
-    settings_field: str | None = None
-    output_cap_fields: tuple[str, ...]
-    choices_field: str | None = None
-    inputs_only: tuple[str, ...] = ()  # routes that have no output to pay for
-    usage_on_request: tuple[str, ...] = ()  # routes whose streams report usage only with `stream_options`
-
-    # genai-prices' name for the API's maker, and for the shape of a reply's usage. None if it has none.
-    usage_maker: str
-    usage_flavor: Callable[[Json], str | None]
-    # Whether the other providers that speak this API have their own ways of counting.
-    usage_varies_by_provider: bool = False
-    # Tools that are billed by the call and listed in the reply's `output`, with genai-prices' unit for each.
-    billed_output_items: Mapping[str, str] = field(default_factory=dict)
-    stream_envelope: str | None = None  # the field in which a stream's event wraps the reply
-    # A stream that opens with the first event and lacks the second broke off before its real count.
-    stream_usage_events: tuple[bytes, bytes] | None = None
 
     error_body: Callable[[int, str, str], dict[str, Any]]  # from a status, a code and a message
 
     credential: N8nCredential
     agent_route: str  # that a Circus Agent posts to
-
-
-def _openai_flavor(reply: Json) -> str | None:
-    usage = reply.get("usage")
-    if not isinstance(usage, dict):
-        return None
-    if "prompt_tokens" in usage:
-        return "chat" if "completion_tokens" in usage else "embeddings"
-    is_a_response = "input_tokens_details" in usage or reply.get("object") == "response"
-    return "responses" if is_a_response else None
 
 
 def _google_error(status: int, code: str, message: str) -> dict[str, Any]:
@@ -76,18 +51,28 @@ def _google_error(status: int, code: str, message: str) -> dict[str, Any]:
 
 OPENAI = ProviderApi(
     name="openai",
-    free_reads=r"models(/.+)?|key|(files|responses|batches)(/[^:]+)?",
-    free_posts=r"responses/input_tokens|moderations",
-    metered=r"(?P<route>chat/completions|completions|responses|embeddings)",
-    output_cap_fields=("max_output_tokens", "max_completion_tokens", "max_tokens"),
-    choices_field="n",
-    inputs_only=("embeddings",),
-    usage_on_request=("chat/completions", "completions"),
-    usage_maker="openai",
-    usage_flavor=_openai_flavor,
-    usage_varies_by_provider=True,  # xAI, for one, reports reasoning outside the output count
-    billed_output_items={"web_search_call": "web_searches", "file_search_call": "storage_searches"},
-    stream_envelope="response",
+    free_reads=(
+        r"models(/.+)?|key|credits|generation|user/balance|(files|uploads|responses|conversations|batches"
+        r"|vector_stores|containers|videos|assistants|threads|fine_tuning|skills|chat/completions)(/[^:]+)?"
+    ),
+    free_writes=(
+        r"responses/input_tokens|(chat/)?moderations|(files|uploads|conversations|vector_stores|skills)"
+        r"(/[^:]+)?|containers/[^/]+/files|assistants(/[^/]+)?|threads(/[^/]+(/messages(/[^/]+)?)?)?"
+        r"|threads/[^/]+/runs/[^/]+/(cancel|submit_tool_outputs)|(responses|batches|fine_tuning/jobs)/[^/]+/cancel"
+    ),
+    paid={
+        "text": r"(models/)?chat/completions|(fim/|agents/)?completions|responses(/compact)?|sonar"
+        r"|threads(/[^/]+)?/runs",
+        "embedding": r"(models/)?embeddings|rerank",
+        "image": r"images/(generations|edits|variations)",
+        "speech": r"audio/speech",
+        "transcription": r"audio/(transcriptions|translations)",
+        "video": r"videos(/generations)?",
+        "pages": r"ocr",
+        "container": r"containers",
+        "search": r"search",
+    },
+    polls=r"(responses|videos|threads/[^/]+/runs)/(?P<job>[^/]+)(/cancel|/submit_tool_outputs)?",
     error_body=lambda _, code, message: {
         "error": {"message": message, "type": code, "param": None, "code": code}
     },
@@ -104,39 +89,43 @@ AZURE = replace(
 
 ANTHROPIC = ProviderApi(
     name="anthropic",
-    free_reads=r"models(/.+)?|(files|messages/batches)(/[^:]+)?",
-    free_posts=r"messages/count_tokens",
-    metered=r"(?P<route>messages)",
-    path_hint=r"/messages",
-    output_cap_fields=("max_tokens",),
-    usage_maker="anthropic",
-    usage_flavor=lambda reply: "default" if isinstance(reply.get("usage"), dict) else None,
-    stream_envelope="message",
-    stream_usage_events=(b"event: message_start", b"event: message_delta"),
+    free_reads=r"models(/.+)?|(files|skills|messages/batches)(/[^:]+)?",
+    free_writes=r"messages/count_tokens|files|skills(/[^:]+)?|messages/batches/[^/]+/cancel",
+    paid={"text": r"messages|experimental/(generate|improve|templatize)_prompt"},
+    path_hint=r"/messages|/experimental/",
     error_body=lambda _, code, message: {"type": "error", "error": {"type": code, "message": message}},
     credential=N8nCredential("Anthropic", "Base URL"),
     agent_route="/v1/messages",
 )
 
+_GEMINI_MODEL = r"models/(?P<model>[^/:]+)"
 GOOGLE = ProviderApi(
     name="google",
-    free_reads=r"models(/.+)?|(files|batches)(/[^:]+)?",
-    free_posts=r"models/[^/:]+:countTokens",
-    metered=r"models/(?P<model>[^/:]+):(?P<route>generateContent|streamGenerateContent)",
-    path_hint=r"^/v1beta|:",
-    settings_field="generationConfig",
-    output_cap_fields=("maxOutputTokens",),
-    choices_field="candidateCount",
-    usage_maker="google",
-    usage_flavor=lambda reply: "default" if "usageMetadata" in reply else None,
+    free_reads=r"models(/.+)?|(files|batches|cachedContents|fileSearchStores)(/[^:]+)?|files/[^/:]+:download",
+    free_writes=(
+        r"models/[^/:]+:countTokens|files|batches/[^/:]+:cancel"
+        r"|fileSearchStores(/[^/:]+:(uploadToFileSearchStore|importFile))?"
+    ),
+    paid={
+        "text": rf"{_GEMINI_MODEL}:(generateContent|streamGenerateContent)",
+        "embedding": rf"{_GEMINI_MODEL}:(embedContent|batchEmbedContents)|cachedContents",
+        "image": rf"{_GEMINI_MODEL}:predict",
+        "video": rf"{_GEMINI_MODEL}:predictLongRunning",
+    },
+    polls=r"models/[^/:]+/operations/(?P<job>[^/]+)",
+    path_hint=r"^(/upload)?/v1beta|:",
     error_body=_google_error,
     credential=N8nCredential("Google Gemini", "Host"),
     agent_route="/v1beta/models/{model}:generateContent",
 )
 
-# Many providers speak more than one API, so a call or a reply is tried against each, in this order.
-# Anthropic's usage has the least to know it by.
-APIS = {api.name: api for api in (OPENAI, AZURE, GOOGLE, ANTHROPIC)}
+# Any other paid API. It has no routes but those that `prices.services` names.
+HTTP = replace(OPENAI, name="http", credential=N8nCredential("HTTP Request", "URL"))
+
+MODEL_APIS = (OPENAI, GOOGLE, ANTHROPIC)
+APIS = {api.name: api for api in (*MODEL_APIS, AZURE, HTTP)}
+# Perplexity's chat route has no version before it.
+_PERPLEXITY = replace(OPENAI, credential=N8nCredential("OpenAI", "Base URL"), agent_route="/chat/completions")
 
 
 class Provider(NamedTuple):
@@ -145,6 +134,8 @@ class Provider(NamedTuple):
     name: str
     url: str
     api: ProviderApi
+    always_reports_usage: bool = False  # in a stream too, without being asked
+    is_free: bool = False
 
     def n8n_base_url(self, gate_url: str) -> str:
         """The text to paste into n8n's credential. `gate_url` ends in a gate key."""
@@ -159,6 +150,10 @@ BUILT_IN_PROVIDERS = {
         Provider("google", "https://generativelanguage.googleapis.com", GOOGLE),
         Provider("xai", "https://api.x.ai", OPENAI),
         Provider("openrouter", "https://openrouter.ai/api", OPENAI),
+        Provider("deepseek", "https://api.deepseek.com", OPENAI),
+        Provider("groq", "https://api.groq.com/openai", OPENAI, always_reports_usage=True),
+        Provider("mistral", "https://api.mistral.ai", OPENAI, always_reports_usage=True),
+        Provider("perplexity", "https://api.perplexity.ai", _PERPLEXITY, always_reports_usage=True),
     )
 }
 

@@ -13,6 +13,7 @@ from runcap.domain.terms import Terms
 Outcome = Literal["terminated", "completed", "failed", "ended_unknown"]
 State = Literal["queued", "running", "stopping", "terminated", "completed", "failed", "ended_unknown"]
 StopReason = Literal[LimitName, "budget", "pause", "operator", "workflow"]
+Refusal = Literal["stopped", "budget", "pause", "allowance", "no_price", "no_room"]  # of a gate call
 CostBasis = Literal["exact", "at_least", "not_metered"]
 LIVE_STATES: tuple[State, ...] = ("queued", "running", "stopping")
 ENDED_STATES: tuple[State, ...] = ("terminated", "completed", "failed", "ended_unknown")
@@ -82,6 +83,7 @@ class Run(BaseModel):
     attested_by: str | None = None
     ended_unconfirmed: bool = False
     operator_requests: list[str] = Field(default_factory=list)  # so that the trail has each once
+    refusals: list[Refusal] = Field(default_factory=list)  # likewise
     merged_into: str | None = None  # it was provisional, and proved to be part of that run
     absorbing: list[str] = Field(default_factory=list)  # the merged runs whose steps are still to move here
     renewed_at: int | None = None
@@ -270,7 +272,7 @@ class Run(BaseModel):
 
     def is_quiet(self, at: int) -> bool:
         """Whether nothing that runcap knows of can still be executing or spending, doubts apart."""
-        has_work_left = bool(self.tally.holds or self.absorbing)
+        has_work_left = bool(self.tally.in_flight or self.absorbing)
         has_unchecked_nodes = any(each.needs_node_check for each in self.executions)
         return self.all_over and self.quiet_at <= at and not has_work_left and not has_unchecked_nodes
 
@@ -278,14 +280,14 @@ class Run(BaseModel):
         """Whether it counts against its workflow's `concurrency`. The long wait after a cancel does not."""
         if self.outcome:
             return False
-        is_only_waiting = self.all_over and not self.doubts and not self.tally.holds
+        is_only_waiting = self.all_over and not self.doubts and not self.tally.in_flight
         return not (is_only_waiting and self.unsettled_at is not None and self.settled_at <= now)
 
     @property
     def cost_basis(self) -> CostBasis:
         """How far its cost can be trusted."""
         tally = self.tally
-        has_called = tally.steps > 0 or bool(tally.holds)
+        has_called = tally.steps > 0 or tally.in_flight > 0
         if self.may_have_run and not has_called:
             return "not_metered"
         all_at_gate = "gate" in tally.marks and "logged" not in tally.marks and not self.has_ungated_agents

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from runcap.domain.holds import Load
+
 Basis = Literal["priced", "estimated", "unpriced", "free", "charged_at_gate"]
 
 
@@ -17,6 +19,7 @@ class Charge(NamedTuple):
     counts: Mapping[str, int | float] = MappingProxyType({})
     rates: Mapping[str, str] = MappingProxyType({})
     priced_as: str | None = None
+    notes: tuple[str, ...] = ()  # why it is only an estimate
 
 
 class Owner(BaseModel):
@@ -48,12 +51,22 @@ class Step(BaseModel):
     notes: list[str] | None = None
     owner: Owner | None = None  # None while its run is provisional
     caller: str | None = None  # at the gate: the workflow that made the call, which may be a child
+    node_id: str | None = None  # at the gate, if its URL gives it
+    # Of a gate call that was answered: a digest of its node, route and model, and of what left its cost open.
+    likeness: str | None = None
     moved: bool = False  # it belongs to another run, which has a copy
 
     def take(self, charge: Charge) -> None:
         """Give the step its cost."""
         self.cost, self.basis, self.priced_as = charge.cost, charge.basis, charge.priced_as
         self.counts, self.rates = dict(charge.counts) or None, dict(charge.rates) or None
+        if charge.notes:
+            self.notes = [*(self.notes or ()), *charge.notes]
+
+    def as_lost(self) -> "Step":
+        """A gate call's estimate, as it is charged when the provider may have billed it and no reply came."""
+        note = "its outcome was lost, so the most that its request allowed is charged"
+        return self.model_copy(update={"notes": [note] if self.cost else None})
 
     @property
     def spends(self) -> bool:
@@ -83,6 +96,20 @@ class Hold(BaseModel):
 
     expires_at: int
     step: Step
+    held: int | None = None  # None before format 3, when it was the step's cost
+
+    @property
+    def amount(self) -> int:
+        """What it keeps from other calls."""
+        return self.step.cost if self.held is None else self.held
+
+
+class SpilledHolds(NamedTuple):
+    """The sum of the holds in one bucket. See store/holds.py."""
+
+    calls: int
+    held: int
+    expires_at: int  # the first of them
 
 
 class Tally(NamedTuple):
@@ -93,6 +120,26 @@ class Tally(NamedTuple):
     version: int = 0  # raised by every step, hold and joined execution
     active_at: int = 0
     marks: frozenset[str] = frozenset()
-    holds: Mapping[str, Hold] = MappingProxyType({})
+    holds: Mapping[str, Hold] = MappingProxyType({})  # the first few
+    spilled_holds: Mapping[int, SpilledHolds] = MappingProxyType({})
+    ended: Mapping[int, int] = MappingProxyType({})  # gate calls, by the group of their likeness
+    refused: int = 0  # gate calls
     receipts: frozenset[str] = frozenset()  # of the first steps; see store/ledger.py
     bucket_steps: Mapping[int, int] = MappingProxyType({})
+
+    @property
+    def in_flight(self) -> int:
+        """How many gate calls have a hold."""
+        return len(self.holds) + sum(each.calls for each in self.spilled_holds.values())
+
+    @property
+    def load(self) -> Load:
+        """Its gate calls in flight, added up."""
+        spilled = sum(each.held for each in self.spilled_holds.values())
+        return Load(self.in_flight, spilled + sum(hold.amount for hold in self.holds.values()))
+
+    def has_lost_calls(self, now: int) -> bool:
+        """Whether one of its holds has expired."""
+        expiries = [each.expires_at for each in self.holds.values()]
+        expiries += [each.expires_at for each in self.spilled_holds.values()]
+        return any(expires_at <= now for expires_at in expiries)

@@ -122,7 +122,7 @@ def is_urgent(run: Run, now: int) -> bool:
 
 def needs_reconciling(run: Run, live: Mapping[str, ExecutionSnapshot], now: int) -> bool:
     """False for a run that n8n's listing shows going on as recorded. It costs the sweep no call."""
-    has_lost_calls = any(hold.expires_at <= now for hold in run.tally.holds.values())
+    has_lost_calls = run.tally.has_lost_calls(now)
     if is_urgent(run, now) or run.absorbing or needs_renewal(run, now) or has_lost_calls:
         return True
 

@@ -25,11 +25,25 @@ _ENDINGS = {
     "failed": "The run failed.",
     "ended_unknown": "The run is closed, with its outcome unknown.",
 }
+_BLOCKS = {"budget": "A budget that covers it is spent.", "pause": "Its spending is paused."}
 _DOUBTS = {
     "crashed": "n8n reports that sub-workflow {} crashed. In queue mode it says so of live ones too.",
     "canceled": "n8n reports that execution {} was canceled. In queue mode a worker can run on regardless.",
     "missing": "n8n does not show execution {}. It ended and was not saved, or runcap's key cannot see it.",
 }
+
+
+def refusal(run: Run) -> str:
+    """What the gate tells a call of a run that has to stop."""
+    reason = run.stop.reason if run.stop else None
+    if limit_named(reason):
+        return f"runcap has stopped run {run.id}. It has reached its {reason} limit."
+    return f"runcap has stopped run {run.id}. {_BLOCKS.get(reason or '', '')}".strip()
+
+
+def refusal_under(reason: StopReason) -> str:
+    """What the gate tells a call that a pause or a spent budget covers."""
+    return f"runcap refuses this call. {_BLOCKS[reason]}"
 
 
 def stop_cause(reason: StopReason) -> str:
@@ -97,7 +111,7 @@ def waiting_for(run: Run, now: int) -> str | None:
 
 
 def _before_ending(run: Run, now: int) -> str:
-    if run.tally.holds:
+    if run.tally.in_flight:
         return "A model call that is in flight at the gate."
     if run.doubts:
         left = math.ceil((DOUBT_BOUND - run.doubted_for) / MINUTE) * MINUTE

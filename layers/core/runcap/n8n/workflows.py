@@ -4,6 +4,9 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from runcap.domain.fields import objects_at
+from runcap.domain.text import clip
+
 _MODEL_NODE = re.compile(
     r"@n8n/n8n-nodes-langchain\.(lm\w+|embeddings\w+|openAi\w*|anthropic|googleGemini|ollama|moonshot|miniMax"
     r"|alibabaCloud)|n8n-nodes-base\.openAi"
@@ -63,6 +66,12 @@ def outline_of(workflow: dict[str, Any]) -> WorkflowOutline:
         children=[child for child in children if child],
         webhook=next((_literal(p.get("path")) for p in posts), None),
     )
+
+
+def node_names(workflow: dict[str, Any]) -> dict[str, str]:
+    """Each node's name by its id, in the published version or else in the draft."""
+    nodes = objects_at(workflow, "nodes") + objects_at(workflow, "activeVersion.nodes")
+    return {str(node.get("id")): clip(str(node.get("name")), 120) for node in nodes}
 
 
 def _model_node(name: str, kind: str, parameters: dict[str, Any]) -> ModelNode:

@@ -1,17 +1,15 @@
 """The price of a step that a workflow reports."""
 
-from decimal import Decimal
-
-from runcap.domain import money
-from runcap.domain.config import Prices, ServiceRate
+from runcap.domain.config import Config, Prices
 from runcap.domain.log import Log
 from runcap.domain.steps import Charge, Step
+from runcap.pricing.services import price_service
 
 
-def price_log(prices: Prices, log: Log) -> Charge:
+def price_log(config: Config, log: Log) -> Charge:
     """Price the step by its kind: an internal one is free."""
-    step = log.step
-    if step.kind == "internal":
+    step, prices = log.step, config.prices
+    if step.kind == "internal" or config.is_free(step.provider):
         return Charge(0, "free")
     rate = prices.services.get(step.slug)
     if _is_model_call(step, has_service_rate=rate is not None):
@@ -29,24 +27,16 @@ def _is_model_call(step: Step, *, has_service_rate: bool) -> bool:
     return bool(step.model) and not has_service_rate
 
 
-def price_service(rate: ServiceRate, size: Decimal, *, failed: bool = False) -> Charge:
-    """Price one call of a service. A rate by size with no size is `unpriced`."""
-    cost, rates = rate.per_call or 0, {}
-    if rate.per_call is not None:
-        rates["per_call"] = money.to_text(rate.per_call)
-    if rate.price is not None:
-        cost += money.from_dollars(money.to_dollars(rate.price) * size / rate.per)
-        rates[f"per_{rate.per}"] = money.to_text(rate.price)
-    unsized = bool(rate.price) and not size and not failed
-    return Charge(cost, "unpriced" if unsized else "priced", {"size": float(size)} if size else {}, rates)
-
-
 def _price_model(prices: Prices, log: Log) -> Charge:
     # The price list is a fifth of a cold start, and a service's step does without it.
-    from runcap.pricing.models import price_reply, price_tokens
+    from runcap.pricing.models import price_tokens
+    from runcap.pricing.replies import price_reply
+
+    def was_sent(text: str) -> bool:
+        return text in str(log.request_payload)
 
     step = log.step
-    charge = price_reply(prices, step.provider, step.model, log.response_payload, step.at)
+    charge = price_reply(prices, step.provider, step.model, log.response_payload, was_sent, step.at)
     if charge:
         return charge
     if log.input_size or log.output_size:

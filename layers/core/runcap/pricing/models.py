@@ -1,127 +1,159 @@
-"""The price of a model call: the operator's rate, else the price list's, else the fallback."""
+"""The price of a model call: the operator's rate, else the provider's figure, the list's, or the fallback."""
 
-import re
-from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
-from itertools import chain
-from typing import Any
 
-from genai_prices import Usage
-from genai_prices.data_snapshot import get_snapshot
+import genai_prices
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from runcap.domain import money
-from runcap.domain.config import ModelRate, Prices
-from runcap.domain.steps import Basis, Charge
+from runcap.domain.config import Prices
+from runcap.domain.steps import Charge
 from runcap.domain.text import clip
-from runcap.pricing.usage import ReportedUsage, listed_provider, used_by
+from runcap.domain.usage import Counts, ModelUse, Piece, Usage
+from runcap.pricing import price_list, rates
+from runcap.pricing.price_list import Rates
 
-_DATE_SUFFIX = r"[-@](20\d\d-?\d\d-?\d\d|latest)$"
-_MAX_COUNT = 10**15
+# The ending of a count's name, and of the name of a rate for it.
+_MEASURES = {"_tokens": "_mtok", "_characters": "_mchars", "_seconds": "_hours", "_pages": "_kpages"}
+_TOOL_CALLS = ("web_searches", "storage_searches")
+_STANDARD_TIERS = ("default", "auto", "standard", "on_demand", "unspecified")
+NO_PRICE = "its model has no price, so the fallback rate is charged"
 
 
-def price_reply(
-    prices: Prices, provider: str | None, model: str | None, reply: Any, at: int
-) -> Charge | None:
-    """None when the reply does not say what was used."""
-    used = used_by(reply, provider)
-    # Some compatible servers report zeros for every call.
-    if used is None or not 0 < max(vars(used.usage).values(), default=0) <= _MAX_COUNT:
-        return None
-    try:
-        return _price(prices, provider, model, used, at)
-    except ValueError:  # counts that contradict each other, such as more cached tokens than input
-        return None
+def has_price(prices: Prices, provider: str | None, model: str, at: int) -> bool:
+    """Whether the model has a rate of any kind, so that the fallback is not needed."""
+    listed = price_list.listed_model(provider, [model])
+    is_listed = listed is not None and any(price_list.listed_rates(listed, {}, at).values())
+    by_the_piece = any(
+        rates.piece_rate(unit, f"{model} auto auto")[1] for unit in ("images", "video_seconds")
+    )
+    return is_listed or by_the_piece or price_list.operator_rates(prices, [model]) is not None
 
 
 def price_tokens(
     prices: Prices, provider: str | None, model: str | None, tokens: tuple[Decimal, Decimal], at: int
 ) -> Charge:
     """Price input and output tokens, when no more is known of the call."""
-    return _price(
-        prices, provider, model, ReportedUsage(Usage(input_tokens=tokens[0], output_tokens=tokens[1])), at
-    )
+    counts: Counts = {"input_tokens": float(tokens[0]), "output_tokens": float(tokens[1])}
+    return price_usage(prices, provider, model, Usage(passes=[ModelUse(counts)]), at)
 
 
-def _price(
-    prices: Prices, provider: str | None, requested: str | None, used: ReportedUsage, at: int
-) -> Charge:
-    counts = {unit: int(n) if n == int(n) else float(n) for unit, n in vars(used.usage).items() if n}
+def price_usage(prices: Prices, provider: str | None, requested: str | None, used: Usage, at: int) -> Charge:
+    """Price all that a call used. Any doubt makes the charge `estimated`, and is among its notes."""
     # The reply names the model that an alias or an Azure deployment stood for.
-    names = [clip(name, 200) for name in (used.model, requested) if name]
-    best_name = next(iter(names), None)
-    own_rate = _operator_rate(prices, names)
-    if own_rate is None and used.reported_cost is not None:
-        cost = money.from_dollars(used.reported_cost)
-        return Charge(cost, "priced", counts, {"reported": money.to_text(cost)}, best_name)
-    rate = own_rate or _listed_rate(provider, names, used.tier, at)
-    basis: Basis = "priced" if rate else "estimated"
-    name, price = rate or (requested or best_name, _as_price(prices.fallback))
-    cost = money.from_dollars(price.calc_price(used.usage)["total_price"])
-    return Charge(cost, basis, counts, _rates(price, counts.get("input_tokens", 0)), name or None)
+    names = [clip(name, 200) for name in dict.fromkeys((used.model, requested)) if name]
+    bill = _Bill(prices, provider, names, used, at)
+    if used.reported_cost is not None and price_list.operator_rates(prices, names) is None:
+        return bill.as_reported(used.reported_cost)
+    for each in used.passes or ([ModelUse({})] if used.guessed_tokens else []):
+        bill.add_pass(each)
+    for piece in used.pieces:
+        bill.add_piece(piece)
+    return bill.charge()
 
 
-@lru_cache(maxsize=1024)
-def _spellings(name: str) -> tuple[str, ...]:
-    """From the name as given to the bare name. Nothing else is cut, so a `-mini` stays one."""
-    given = name.strip().lower()
-    bare = given.rpartition("/")[2]
-    return tuple(dict.fromkeys((given, bare, re.sub(_DATE_SUFFIX, "", bare))))
+def _has_rate_for(counts: Counts, offered: Rates) -> bool:
+    """The list also has models that are billed by other units, or that it has no rate for."""
+    used = tuple(rate for count, rate in _MEASURES.items() if any(name.endswith(count) for name in counts))
+    return any(name.endswith(used) and rate for name, rate in offered.items())
 
 
-def _operator_rate(prices: Prices, names: list[str]) -> tuple[str, ModelPrice] | None:
-    if not prices.models:
-        return None
-    rates = {name.lower(): (name, rate) for name, rate in prices.models.items()}
-    for spelling in chain.from_iterable(map(_spellings, names)):
-        if spelling in rates:
-            name, rate = rates[spelling]
-            return name, _as_price(rate)
-    return None
+class _Bill:
+    """One call's charge, as it is added up."""
 
+    def __init__(self, prices: Prices, provider: str | None, names: list[str], used: Usage, at: int) -> None:
+        self._prices, self._provider, self._names, self._used, self._at = prices, provider, names, used, at
+        self._dollars, self._doubts = Decimal(0), list(used.doubts)
+        self._counts: Counts = {}
+        self._rates: dict[str, str] = {}
+        self._priced_as = next(iter(names), None)
 
-def _listed_rate(
-    provider: str | None, names: list[str], tier: str | None, at: int
-) -> tuple[str, ModelPrice] | None:
-    for name in names:
-        model = _listed_model(provider, name)
+    def charge(self) -> Charge:
+        counts = {unit: int(n) if n == int(n) else n for unit, n in self._counts.items() if n}
+        doubts = tuple(dict.fromkeys(self._doubts))
+        cost = money.from_dollars(self._dollars)
+        return Charge(cost, "estimated" if doubts else "priced", counts, self._rates, self._priced_as, doubts)
+
+    def as_reported(self, dollars: Decimal) -> Charge:
+        for each in self._used.passes:
+            self._count(each.counts)
+        self._dollars, self._doubts = dollars, []
+        self._rates = {"reported": money.to_text(money.from_dollars(dollars))}
+        return self.charge()
+
+    def add_piece(self, piece: Piece) -> None:
+        rate, is_known = rates.piece_rate(piece.unit, piece.variant)
+        self._dollars += rate * Decimal(str(piece.number))
+        self._count({piece.unit: piece.number})
+        self._rates[piece.unit] = f"{rate:f}"
+        if not is_known:
+            self._doubts.append(f"runcap has no rate for its {piece.unit.replace('_', ' ')}")
+
+    def add_pass(self, use: ModelUse) -> None:
+        name, offered, counts = self._find_rates([use.model] if use.model else self._names, use.counts)
+        applied = {unit: self._applied(rate, counts) for unit, rate in offered.items()}
+        for unit in _TOOL_CALLS:
+            if counts.get(unit) and f"{unit}_kcount" not in applied:
+                self.add_piece(Piece(unit, counts[unit], name or ""))
+                counts = {other: number for other, number in counts.items() if other != unit}
+        if self._used.tier.get("inference_geo") == "us":
+            applied |= {
+                u: rate * rates.US_ONLY_SURCHARGE for u, rate in applied.items() if u.endswith("_mtok")
+            }
+        self._dollars += ModelPrice(**applied).calc_price(genai_prices.Usage(**counts))["total_price"]
+        prefix = f"{name}:" if use.model else ""
+        self._count(counts, prefix)
+        self._rates |= {prefix + unit: f"{rate:f}" for unit, rate in applied.items()}
+        if not use.model:
+            self._priced_as = name
+
+    def _count(self, counts: Counts, prefix: str = "") -> None:
+        for unit, number in counts.items():
+            self._counts[prefix + unit] = self._counts.get(prefix + unit, 0) + number
+
+    def _find_rates(self, names: list[str], measured: Counts) -> tuple[str | None, Rates, Counts]:
+        """The model's name, its rates, and the counts that they apply to."""
+        offers = self._offers(names)
+        for name, offered, is_own in offers:
+            for counts in (measured, self._used.guessed_tokens):
+                has_tokens = any(unit.endswith("_tokens") for unit in counts)
+                if (is_own and has_tokens) or _has_rate_for(counts, offered):
+                    if counts is not measured:
+                        self._doubts.append("the reply reported no usage, so its tokens are guessed")
+                    return name, offered, counts
+        self._doubts.append(NO_PRICE)
+        fallback = price_list.as_rates(self._prices.fallback)
+        return names[-1] if names else None, fallback, self._used.guessed_tokens or measured
+
+    def _offers(self, names: list[str]) -> list[tuple[str, Rates, bool]]:
+        """The operator's rates and then the list's, each with its name and whether it may be zero."""
+        own = price_list.operator_rates(self._prices, names)
+        offers = [(*own, True)] if own else []
+        if self._provider == "openrouter" and names and names[0].endswith(":free"):
+            return [*offers, (names[0], {}, True)]
+        model = price_list.listed_model(self._provider, names)
         if model:
-            price = model.get_prices(
-                datetime.fromtimestamp(at // 1000, UTC), {"service_tier": tier} if tier else None
-            )
-            # The list also has models that are billed by other units, or that it has no rate for.
-            if price.input_mtok or price.output_mtok:
-                return model.id, price
-    return None
+            offers.append((model.id, price_list.listed_rates(model, self._used.tier, self._at), False))
+        if model and not own:
+            self._doubt_unlisted_tiers(model)
+        return offers
 
+    def _doubt_unlisted_tiers(self, model: ModelInfo) -> None:
+        for setting in ("service_tier", "speed"):
+            tier = self._used.tier.get(setting, "default")
+            if tier not in _STANDARD_TIERS and not price_list.lists_tier(model, setting, tier):
+                self._doubts.append(f"runcap has no rates for the {tier} tier of its model")
 
-@lru_cache(maxsize=1024)
-def _listed_model(provider: str | None, name: str) -> ModelInfo | None:
-    listed = listed_provider(provider)
-    for provider_id in (listed.id, None) if listed else (None,):
-        for spelling in _spellings(name):
-            try:
-                return get_snapshot().find_provider_model(spelling, None, provider_id, None)[1]
-            except LookupError:
-                continue
-    return None
-
-
-def _as_price(rate: ModelRate) -> ModelPrice:
-    amounts = {
-        "input_mtok": rate.input,
-        "output_mtok": rate.output,
-        "cache_read_mtok": rate.cached,
-        "cache_write_mtok": rate.cache_write,
-    }
-    return ModelPrice(**{name: money.to_dollars(n) for name, n in amounts.items() if n is not None})
-
-
-def _rates(price: ModelPrice, input_tokens: float) -> dict[str, str]:
-    def applied(rate: Decimal | TieredPrices) -> Decimal:
+    def _applied(self, rate: Decimal | TieredPrices, counts: Counts) -> Decimal:
+        """Some models charge more for a long prompt."""
         if not isinstance(rate, TieredPrices):
             return rate
-        return next((tier.price for tier in reversed(rate.tiers) if input_tokens > tier.start), rate.base)
 
-    return {name: f"{applied(rate):f}" for name, rate in vars(price).items() if rate is not None}
+        def for_prompt_of(tokens: float) -> Decimal:
+            return next((tier.price for tier in reversed(rate.tiers) if tokens > tier.start), rate.base)
+
+        total = counts.get("input_tokens", 0)
+        for_each_turn = for_prompt_of(total / self._used.turns)
+        if for_each_turn != for_prompt_of(total):
+            self._doubts.append("its input is a sum of turns, of which none is taken to be a long prompt")
+        return for_each_turn

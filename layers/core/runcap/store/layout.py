@@ -1,12 +1,17 @@
 """Where a run's records are in the ledger table, and how long they last."""
 
+from runcap.domain.holds import LIKENESS_GROUPS, group_of
 from runcap.domain.run import Run
+from runcap.domain.steps import Hold, Step
 from runcap.domain.timing import LEASE
 from runcap.domain.units import DAY
 from runcap.store.writes import (
+    Item,
     ItemKey,
 )
 
+_HOLD = "hold:"
+_ENDED_NAMES = {f"e{group}": group for group in range(LIKENESS_GROUPS)}
 PENDING_ALERT = "alert"  # the `phase` of an alert that has not been delivered
 
 
@@ -28,3 +33,24 @@ def born(at: int, name: str) -> str:
 def expiry(run: Run, now: int) -> int:
     """When a run's other records expire. The extra days let a renewal be late, and take its time."""
     return (now + run.terms.retention + LEASE + 2 * DAY) // 1000
+
+
+def hold_name(step_id: str) -> str:
+    """The attribute that has a gate call's hold."""
+    return _HOLD + step_id
+
+
+def holds_in(item: Item) -> dict[str, Hold]:
+    """The holds on a run's record or in a bucket, by step id."""
+    names = (name for name in item if name.startswith(_HOLD))
+    return {name.removeprefix(_HOLD): Hold.model_validate_json(item[name]) for name in names}
+
+
+def ended_mark(step: Step) -> dict[str, int]:
+    """What to add to an item's counts of ended gate calls."""
+    return {f"e{group_of(step.likeness)}": 1} if step.likeness else {}
+
+
+def ended_counts(item: Item) -> dict[int, int]:
+    """Those counts, by group."""
+    return {_ENDED_NAMES[name]: item[name] for name in _ENDED_NAMES.keys() & item.keys()}

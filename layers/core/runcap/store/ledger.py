@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runcap.domain.run import Run
-from runcap.domain.steps import Hold, Owner, Step
-from runcap.errors import NotFound
-from runcap.store.layout import expiry, parts_of, run_key
-from runcap.store.runs import BUCKETS, parse_run
+from runcap.domain.steps import Owner, Step
+from runcap.store.layout import ended_mark, expiry, hold_name, parts_of, run_key
+from runcap.store.runs import BUCKETS, IS_OPEN, run_in
 from runcap.store.table import FORMAT, Table, document
 from runcap.store.writes import (
     ABSENT,
@@ -32,7 +31,6 @@ from runcap.store.writes import (
 
 # Like BUCKETS, part of the stored format.
 INLINE_STEPS = 128
-_IS_OPEN = all_of(exists("doc"), missing("closed"))
 
 
 def _lacks_receipt(step: Step) -> Condition:
@@ -51,22 +49,12 @@ def _step_key(run_id: str, step_id: str) -> ItemKey:
     return parts_of(run_id), f"STEP#{step_id}"
 
 
-def _hold_name(step_id: str) -> str:
-    return f"hold:{step_id}"
-
-
-def _run_of(run: Run, item: Item) -> Run:
-    if not item:
-        raise NotFound(f"Run {run.id} has expired.")
-    return parse_run(item)
-
-
 def _is_full(run: Run) -> bool:
     return len(run.tally.receipts) >= INLINE_STEPS
 
 
 class Ledger:
-    """Each run's steps, tally and holds."""
+    """Each run's steps and tally."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -96,13 +84,14 @@ class Ledger:
 
     def _raise(self, run: Run, step: Step, now: int, change: Change, is_uncounted: Condition) -> Run:
         """One write to the tally, which also releases the step's hold."""
-        added: Item = {**change.add, "version": 1}
+        added: Item = {**change.add, **ended_mark(step), "version": 1}
         marks = step.marks - run.tally.marks
         if marks:
             added["marks"] = marks
-        holds = [_hold_name(step.id)] if step.kind == "gate" else []
-        whole = Change(set={**change.set, "active_at": now}, add=added, remove=holds)
-        return _run_of(run, self._table.update(run_key(run.id), whole, all_of(_IS_OPEN, is_uncounted)).item)
+        whole = Change(set={**change.set, "active_at": now}, add=added)
+        if step.kind == "gate":
+            whole = whole._replace(remove=[hold_name(step.id)], discard={"holding": {step.id}})
+        return run_in(self._table.update(run_key(run.id), whole, all_of(IS_OPEN, is_uncounted)).item, run.id)
 
     def uncount(self, run_id: str, step: Step) -> None:
         """Take a moved step out of the run's tally, unless its receipts have spilled."""
@@ -144,17 +133,11 @@ class Ledger:
         if newer != step:
             self._revise(run_id, newer, update)
 
-    def hold(self, run: Run, hold: Hold) -> Run:
-        """The run with every hold that came before this one. A closed run takes none."""
-        change = Change(
-            set={_hold_name(hold.step.id): document(hold), "active_at": hold.step.at}, add={"version": 1}
+    def count_refusal(self, run: Run) -> Run:
+        """Count one more call that the gate has refused."""
+        return run_in(
+            self._table.update(run_key(run.id), Change(add={"refused": 1}), exists("doc")).item, run.id
         )
-        return _run_of(run, self._table.update(run_key(run.id), change, _IS_OPEN).item)
-
-    def release(self, run: Run, step_id: str) -> Run:
-        """Remove a hold without charging it."""
-        change = Change(remove=[_hold_name(step_id)])
-        return _run_of(run, self._table.update(run_key(run.id), change, exists("doc")).item)
 
     def bucket_keys(self, run: Run) -> list[ItemKey]:
         """The records that hold the run's later receipts."""

@@ -10,10 +10,10 @@ from itertools import islice
 from typing import Any
 
 from runcap.domain.run import LIVE_STATES, Run
-from runcap.domain.steps import Hold, Tally
+from runcap.domain.steps import SpilledHolds, Tally
 from runcap.domain.units import DAY
 from runcap.errors import NotFound, Throttled
-from runcap.store.layout import born, expiry, parts_of, run_key
+from runcap.store.layout import born, ended_counts, expiry, holds_in, parts_of, run_key
 from runcap.store.table import FORMAT, Index, Table, document
 from runcap.store.trail import Trail, unfiled_entries
 from runcap.store.writes import (
@@ -25,6 +25,7 @@ from runcap.store.writes import (
     all_of,
     any_of,
     equals,
+    exists,
     missing,
 )
 
@@ -36,6 +37,9 @@ _ATTESTED = "ATTESTED"
 RENEWALS_AT_ONCE = 2000  # a run of 200,000 steps would outlast the function
 BUCKETS = 64
 _BUCKET_NAMES = [(bucket, f"n{bucket}", f"c{bucket}") for bucket in range(BUCKETS)]
+HOLD_BUCKETS = 16
+_SPILLED_NAMES = {f"h{bucket}": bucket for bucket in range(HOLD_BUCKETS)}
+IS_OPEN = all_of(exists("doc"), missing("closed"))
 
 
 def parse_run(item: Item) -> Run:
@@ -57,11 +61,24 @@ def parse_run(item: Item) -> Run:
         version=item.get("version", 0),
         active_at=item.get("active_at", 0),
         marks=frozenset(item.get("marks", ())),
-        holds={name[5:]: Hold.model_validate_json(item[name]) for name in item if name[:5] == "hold:"},
+        holds=holds_in(item),
+        spilled_holds={
+            _SPILLED_NAMES[name]: SpilledHolds(*map(int, item[name].split()))
+            for name in _SPILLED_NAMES.keys() & item.keys()
+        },
+        ended=ended_counts(item),
+        refused=item.get("refused", 0),
         receipts=frozenset(item.get("seen", ())),
         bucket_steps=bucket_steps,
     )
     return run
+
+
+def run_in(item: Item, run_id: str) -> Run:
+    """The run that a write has returned."""
+    if not item:
+        raise NotFound(f"Run {run_id} has expired.")
+    return parse_run(item)
 
 
 def _derived(run: Run) -> dict[str, Any]:
@@ -127,11 +144,9 @@ class Runs:
             if after == before and not entries:
                 return run
             applied, item = self._replace(run, changed, after, entries, version)
-            if not item:
-                raise NotFound(f"Run {run.id} has expired.")
             # The SDK's retry can fail against its own first attempt.
-            was_ours = item["doc"] == after and item["rev"] == run.revision + 1
-            run = parse_run(item)
+            was_ours = item.get("doc") == after and item["rev"] == run.revision + 1
+            run = run_in(item, run.id)
             if applied or was_ours:
                 if len(run.unfiled) > MAX_UNFILED:
                     self._trail.file(run, entries)

@@ -13,7 +13,7 @@ class Comparison(NamedTuple):
     """A test of one attribute. One that the item does not have passes only `missing` and `lacks`."""
 
     name: str
-    operator: Literal["exists", "missing", "=", "<", "<=", "lacks"]
+    operator: Literal["exists", "missing", "=", "<", "<=", "lacks", "fewer_than"]
     value: str | int | None = None
 
 
@@ -55,6 +55,11 @@ def at_most(name: str, value: int) -> Condition:
 def lacks(name: str, member: str) -> Condition:
     """The set does not have this member."""
     return Comparison(name, "lacks", member)
+
+
+def fewer_than(name: str, members: int) -> Condition:
+    """The set has fewer members than this."""
+    return Comparison(name, "fewer_than", members)
 
 
 def all_of(*parts: Condition) -> Condition:

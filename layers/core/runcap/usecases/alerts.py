@@ -31,6 +31,7 @@ _KINDS = {
     "n8n_unreachable": ("n8n is unreachable", ""),
     "estimated": ("Estimated price", "reports"),
     "unpriced": ("Unpriced step", "reports"),
+    "unpriceable": ("Call refused for want of a price", "runs"),
     "not_rolled_up": ("Step missing from reports", "reports"),
     "budget_50": ("Budget at 50%", "budgets"),
     "budget_80": ("Budget at 80%", "budgets"),

@@ -44,14 +44,17 @@ def _prospect_of_stop(
     if run.stop and run.stop.sent_anyway:
         return run, "unsure"
     listed_at = app.now()
+    may_be_lost = recorded.unheld_since or app.cache.controls().n8n.in_queue_mode(app.now())
     try:
+        if may_be_lost and recorded.workflow:
+            # The listing also leaves out what the key may not see, and this raises if that is so.
+            app.n8n.read(snapshot.id, recorded.workflow)
         listed = _listed_without_status(app, snapshot.id, recorded.workflow)
         # Regular mode lists every queued execution, so only the others can show which mode this is.
         if listed and listed.status == "new" and not _shows_queue_mode(app):
             return run, "in_line" if app.n8n.is_running_any() else "unsure"
     except N8nUnknown as error:
         questions.failed(error)
-        may_be_lost = recorded.unheld_since or app.cache.controls().n8n.in_queue_mode(app.now())
         return run, None if may_be_lost else "unsure"
     if listed is None or listed.status not in ("new", "running"):
         return _record_holding(app, run, snapshot, unheld=False, listed_at=listed_at), "sure"

@@ -1,56 +1,41 @@
 """The gate: admits a model call under its run's limits, forwards it, and charges it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import partial
 from hmac import compare_digest
 from typing import NamedTuple
 
-from runcap.domain import lifecycle
-from runcap.domain.allowance import Allowance, Subject
+from runcap.domain import lifecycle, wording
+from runcap.domain.allowance import Subject
 from runcap.domain.config import Config
 from runcap.domain.executions import ExecutionLink
+from runcap.domain.held_call import HeldCall
 from runcap.domain.keys import RUN_TOKEN_PREFIX, hash_of
 from runcap.domain.provider_apis import Provider
 from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.domain.terms import Terms
 from runcap.domain.text import digest
-from runcap.domain.units import SECOND
-from runcap.errors import (
-    NotFound,
-    ProviderUnreachable,
-    Refused,
-    RuncapError,
-    Throttled,
-    Unauthorized,
-    Unavailable,
-)
-from runcap.providers.routes import Call, classify
+from runcap.errors import NotFound, Refused, Throttled, Unauthorized, Unavailable
+from runcap.providers.routes import Call, ProviderRequest, classify
 from runcap.providers.upstream import ProviderReply
 from runcap.services import Services
 from runcap.telemetry import logger
-from runcap.usecases import (
-    access,
-    enforcement,
-    gate_admission,
-    gate_allowance,
-    gate_pricing,
-    metering,
-    run_lookup,
-)
+from runcap.usecases import access, gate_allowance, gate_refusals, gate_relay, node_names, run_lookup
+from runcap.usecases.gate_admission import Admission
+from runcap.usecases.gate_pricing import Estimate
+from runcap.usecases.retries import pause
 
 
 class GateRequest(NamedTuple):
     """A call as it reaches the gate, with its URL taken apart."""
 
+    gate_url: str
     key: str
     subject: str  # see `Subject`, or with a launch's token its run id
     provider: str
-    method: str
-    path: str
-    query: str
-    headers: Mapping[str, str]
-    body: bytes
+    to_provider: ProviderRequest
+    has_gone: Callable[[], bool]  # whether its client has stopped waiting, or may have
 
 
 class _Caller(NamedTuple):
@@ -60,40 +45,39 @@ class _Caller(NamedTuple):
     link: ExecutionLink | None  # None for a launch's token, and for a call with no execution
     workflow: str | None  # that makes the call, which may be a sub-workflow of the run's
     named: str | None = None  # the workflow that the URL names
+    node_id: str | None = None
 
 
 def forward(app: Services, request: GateRequest) -> ProviderReply:
     """Pass the call to its provider, if its run may spend, and charge what it cost."""
-    try:
-        launched = _authenticate(app, request)
-        config = app.cache.config()
-        provider, call = _route(config, request)
-        if call.kind == "free":
-            return _send(app, provider, request, call)
-        caller = _Caller(launched, None, launched.workflow) if launched else _caller(app, config, request)
-        allowance = gate_allowance.allowance_for(app, config, caller.run, caller.named)
-        estimated = _new_step(app, caller, provider, call)
-        gate_pricing.estimate(config, caller.run, estimated, call, has_allowance=allowance is not None)
-        run = _admit(app, caller, allowance, estimated)
-    except Throttled:
-        raise  # no outage: a runaway can cause it, and would be let through by it
-    except Unavailable as outage:
-        return _forward_unmetered(app, request, outage)
-    step = estimated.model_copy()
-    try:
-        reply = _send(app, provider, request, call)
-        step = gate_pricing.priced(config, estimated, call, reply)
-        return reply
-    except ProviderUnreachable as error:
-        step = gate_pricing.failed(estimated, str(error))
-        raise
-    finally:
-        # Whatever else went wrong, the provider may have billed the call, and the estimate stands.
-        step.seconds = (app.now() - step.at) / SECOND
-        # The reply has been paid for, so the caller gets it even if these fail.
-        gate_admission.until_done(app, lambda: _charge(app, run, caller.link, step))
-        if allowance:
-            gate_allowance.spend(app, allowance, step.id, step.cost)
+    while True:
+        try:
+            send = _prepare(app, request)
+        except Throttled:
+            # No outage: a runaway can cause it, and would be let through by it.
+            if request.has_gone():
+                raise
+            pause(app)
+        except Unavailable as outage:
+            return _forward_unmetered(app, request, outage)
+        else:
+            return send()
+
+
+def _prepare(app: Services, request: GateRequest) -> Callable[[], ProviderReply]:
+    """Do all that comes before the call is sent, and return what sends it."""
+    launched = _authenticate(app, request)
+    config = app.cache.config()
+    provider, call = _route(config, request)
+    if call.kind == "free":
+        return partial(gate_relay.free_call, app, config, provider, call, _base_url(request))
+    caller = _Caller(launched, None, launched.workflow) if launched else _caller(app, config, request)
+    run, held = _admit(app, config, caller, provider, call, request.has_gone)
+    return partial(gate_relay.paid_call, app, config, provider, call, run, caller.link, held)
+
+
+def _base_url(request: GateRequest) -> str:
+    return "/".join((request.gate_url, request.key, request.subject, request.provider))
 
 
 def _authenticate(app: Services, request: GateRequest) -> Run | None:
@@ -114,67 +98,59 @@ def _route(config: Config, request: GateRequest) -> tuple[Provider, Call]:
         raise NotFound(
             "The URL names no configured provider. It must be <gate URL>/{{ $execution.id }}/<provider>."
         )
-    return provider, classify(request.method, request.path, request.query, request.body)
-
-
-def _send(app: Services, provider: Provider, request: GateRequest, call: Call) -> ProviderReply:
-    return app.upstream.send(
-        request.method, provider.url, call.path, request.query, request.headers, call.body
-    )
+    return provider, classify(provider, request.to_provider, config.prices.services)
 
 
 def _caller(app: Services, config: Config, request: GateRequest) -> _Caller:
-    execution_id, named = Subject.parse(request.subject)
+    execution_id, named, node_id = Subject.parse(request.subject)
     if execution_id is None:
-        return _Caller(gate_allowance.run_without_execution(app, config, named), None, named, named)
+        return _Caller(gate_allowance.run_without_execution(app, config, named), None, named, named, node_id)
     link, run = run_lookup.run_of(app, execution_id, at_gate=True)
     run = run_lookup.follow_merge(app, run)
     if run.provisional and named:
         run = app.runs.change_live(run, partial(lifecycle.name_workflow, workflow=named))
-    return _Caller(run, link, link.workflow or named, named)
+    return _Caller(run, link, link.workflow or named, named, node_id)
+
+
+def _admit(
+    app: Services,
+    config: Config,
+    caller: _Caller,
+    provider: Provider,
+    call: Call,
+    has_gone: Callable[[], bool],
+) -> tuple[Run, HeldCall]:
+    allowance = gate_allowance.allowance_for(app, config, caller.run, caller.named)
+    has_no_price = call.kind == "unpriceable" and not provider.is_free
+    if has_no_price and (allowance or _cost_is_capped(config, caller.run)):
+        raise gate_refusals.of_unpriceable(app, caller.run, f"{provider.name}/{call.route}")
+    estimate = Estimate(app, config, _new_step(app, caller, provider, call), call)
+    return Admission(app, caller.run, [allowance] if allowance else [], estimate, has_gone).admit()
+
+
+def _cost_is_capped(config: Config, run: Run) -> bool:
+    if run.terms.observe:
+        return False
+    enforced = (budget for budget in config.budgets if budget.mode == "enforce")
+    has_budget = any(budget.covers(run.workflow, run.terms.client) for budget in enforced)
+    return has_budget or run.terms.max_cost is not None
 
 
 def _new_step(app: Services, caller: _Caller, provider: Provider, call: Call) -> Step:
+    # All but the start of a route that runcap does not know can be an id.
+    route = call.route if call.order else call.route.partition("/")[0]
     return Step(
         id=digest(f"gate {app.random.getrandbits(128)}"),
         at=app.now(),
         kind="gate",
         execution=caller.link.id if caller.link else None,
         caller=caller.workflow,
+        node_id=caller.node_id,
+        node="" if caller.run.provisional else node_names.name_of(app, caller.workflow, caller.node_id),
+        slug=call.service or f"{provider.name}/{route}",
         provider=provider.name,
         model=call.model,
     )
-
-
-def _admit(app: Services, caller: _Caller, allowance: Allowance | None, step: Step) -> Run:
-    """Take the call's holds, or leave none behind."""
-    deadline = app.now() + gate_admission.MAX_WAIT
-    try:
-        if allowance:
-            gate_allowance.take_hold(app, allowance, step, deadline)
-        return gate_admission.admit(app, caller.run, step, deadline)
-    except RuncapError as error:
-        if isinstance(error, Refused):
-            family = [each.id for each in caller.run.executions]
-            app.cache.remember_refusal(filter(None, (step.execution, *family)), str(error))
-        if allowance:
-            gate_allowance.spend(app, allowance, step.id, 0)
-        raise
-
-
-def _charge(app: Services, held: Run, link: ExecutionLink | None, step: Step) -> None:
-    run = metering.charge(app, held, step)
-    if run.id != held.id:
-        app.ledger.release(held, step.id)
-    elif step.id in run.tally.holds:
-        run = app.ledger.release(run, step.id)
-    if link:
-        app.cache.remember_run(link, run)
-    # The node is waiting with no hold to show for it, so n8n is not asked without a need.
-    if enforcement.is_due(app, run, spending=False):
-        run = enforcement.enforce(app, run, step.execution, spending=False)
-        if link:
-            app.cache.remember_run(link, run)
 
 
 def _forward_unmetered(app: Services, request: GateRequest, outage: Unavailable) -> ProviderReply:
@@ -187,7 +163,7 @@ def _forward_unmetered(app: Services, request: GateRequest, outage: Unavailable)
     if call.kind != "free":
         _refuse_as_before(app, config, Subject.parse(request.subject))
     logger().warning("A call was forwarded unmetered", provider=request.provider, model=call.model)
-    return _send(app, provider, request, call)
+    return app.upstream.send(provider.url, call.request)
 
 
 def _refuse_as_before(app: Services, config: Config, subject: Subject) -> None:
@@ -200,8 +176,8 @@ def _refuse_as_before(app: Services, config: Config, subject: Subject) -> None:
     if remembered:
         _, run = remembered
         if run.abort:
-            raise gate_admission.refusal(run)
+            raise Refused(wording.refusal(run))
         workflow, terms = run.workflow or workflow, run.terms
     block = app.cache.last_controls().block(workflow, terms.client, app.now(), observe=terms.observe)
     if block and not block.observe:
-        raise Refused(f"runcap refuses this call. {block.text}")
+        raise Refused(wording.refusal_under(block.reason))

@@ -1,96 +1,209 @@
-"""Decides whether a gate call may go to its provider now, later or never."""
+"""Decides whether a gate call may go to its provider now, later or never.
 
-from collections.abc import Callable
+A hold is written first, and judged after. Writes to one item are in order, so a call sees all earlier holds.
+"""
 
-from runcap.domain import lifecycle
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol
+
+from runcap.domain.counters import Counter, CounterUse
+from runcap.domain.held_call import HeldCall
+from runcap.domain.holds import Account, group_of
 from runcap.domain.limits import LIMITS
 from runcap.domain.run import Run
-from runcap.domain.steps import Hold, Step
-from runcap.domain.units import SECOND
-from runcap.errors import Busy, Refused, Unavailable
+from runcap.domain.steps import Hold
+from runcap.domain.units import MINUTE, SECOND
+from runcap.errors import Busy, RuncapError, Throttled
 from runcap.services import Services
-from runcap.telemetry import logger
-from runcap.usecases import enforcement, run_lookup
+from runcap.usecases import enforcement, gate_allowance, gate_pricing, gate_refusals, run_lookup
+from runcap.usecases.gate_pricing import Estimate
+from runcap.usecases.retries import pause, until_done
 
-MAX_WAIT = 20 * SECOND
 # A hold outlasts the longest call by this much, so it never expires under one that is still in flight.
 HOLD_MARGIN = 50 * SECOND
-# Holds are kept on the run's item, which must leave room for its tally and its stop.
-MAX_IN_FLIGHT = 500
-WRITE_PAUSES = (0, 100, 300, 800, 1800)
+LONGEST_JOB = 30 * MINUTE
 
 
-def admit(app: Services, run: Run, step: Step, deadline: int) -> Run:
-    """Take the call's hold on the run, waiting for room if need be. Raises `Refused` or `Busy`.
+class _Cap(Protocol):
+    """A run or a counter, as one call deals with it."""
 
-    The hold is written first, and judged after. Writes to one item are in order, so each call sees
-    every earlier hold.
-    """
-    while True:
-        run = _try_to_hold(app, run, step) if _has_room(app, run, step) else app.runs.get(run.id) or run
-        if step.id in run.tally.holds:
-            return run
-        run = _refuse_if_stopped(app, run, step)
-        if app.now() >= deadline:
-            raise Busy(f"Run {run.id} has as many calls in flight as its limits allow. Try again.")
-        if not _has_room(app, run, step):
-            pause_for_room(app)
+    amount: int | None  # that the call may be holding there
 
+    def account(self) -> Account | None:
+        """As last seen, without the call's own hold. None if it has not been seen."""
 
-def pause_for_room(app: Services) -> None:
-    """Wait for other calls to end. Each waits for a different time, or they would all collide again."""
-    app.sleep(app.random.randint(100, 600))
+    def look(self) -> None:
+        """Read it again."""
+
+    def take(self, amount: int, expires_at: int) -> None:
+        """Write the call's hold."""
+
+    def release(self) -> None:
+        """Remove the call's hold."""
 
 
-def until_done(app: Services, write: Callable[[], object]) -> None:
-    """Make a write that settles a hold. If it keeps failing that is only logged, and the hold expires."""
-    for pause in WRITE_PAUSES:
-        if pause:
-            app.sleep(pause)
+class _RunCap:
+    def __init__(self, app: Services, run: Run, estimate: Estimate) -> None:
+        self._app, self.run, self._estimate = app, run, estimate
+        self.amount: int | None = None
+        self._is_current = True  # whether `run` shows where the hold is
+
+    def account(self) -> Account:
+        tally, terms = self.run.tally, self.run.terms
+        cap = None if terms.observe else terms.max_cost
+        ended = tally.ended.get(group_of(self._estimate.likeness), 0)
+        return Account(cap, tally.cost, tally.load.without(self.amount), ended)
+
+    def may_spend(self) -> bool:
+        run, others = self.run, self.account().others
+        if run.closed or run.abort or enforcement.is_due(self._app, run, spending=True):
+            return False
+        return all(limit.has_room(run.terms, run.tally, others) for limit in LIMITS if limit.binds(run.terms))
+
+    def look(self) -> None:
+        self.run, self._is_current = self._app.runs.get(self.run.id) or self.run, True
+
+    def take(self, amount: int, expires_at: int) -> None:
+        step = self._estimate.step.model_copy(update={"rates": None})
+        self.amount, self._is_current = amount, False
+        self.run = self._app.holds.take(self.run, Hold(expires_at=expires_at, step=step, held=amount))
+        self._is_current = True
+
+    def release(self) -> None:
+        if not self._is_current:  # the write failed, and may have been made all the same
+            self.look()
+        self.run, self.amount = self._app.holds.release(self.run, self._estimate.step.id), None
+
+
+class _CounterCap:
+    def __init__(self, app: Services, counter: Counter, estimate: Estimate) -> None:
+        self._app, self.counter, self._estimate = app, counter, estimate
+        self.amount: int | None = None
+        self._use: CounterUse | None = None
+
+    def account(self) -> Account | None:
+        if self._use is None:
+            return None
+        ended = self._use.ended.get(group_of(self._estimate.likeness), 0)
+        return Account(self.counter.cap, self._use.spent, self._use.load.without(self.amount), ended)
+
+    def look(self) -> None:
+        self._use = self._app.counters.use(self.counter, self._app.now())
+
+    def take(self, amount: int, expires_at: int) -> None:
+        self.amount, step_id = amount, self._estimate.step.id
+        self._use = self._app.counters.hold(self.counter, step_id, amount, expires_at, self._app.now())
+
+    def release(self) -> None:
+        self._app.counters.release(self.counter, self._estimate.step.id)
+        self.amount, self._use = None, None
+
+
+class Admission:
+    """One call's wait for room, under its run and under each counter that it draws on."""
+
+    def __init__(
+        self,
+        app: Services,
+        run: Run,
+        counters: Sequence[Counter],
+        estimate: Estimate,
+        has_gone: Callable[[], bool],
+    ) -> None:
+        self._app, self._estimate, self._has_gone = app, estimate, has_gone
+        self._run = _RunCap(app, run, estimate)
+        self._counters = [_CounterCap(app, counter, estimate) for counter in counters]
+        self._caps: list[_Cap] = [*self._counters, self._run]
+        self._at_first: dict[_Cap, Account | None] = {}
+
+    def admit(self) -> tuple[Run, HeldCall]:
+        """Take the call's holds, or leave none behind and raise `Refused`, `Busy` or `Unavailable`."""
         try:
-            write()
-            return
-        except Unavailable:
-            logger().exception("A gate call's hold could not be settled")
+            self._wait_for_room()
+        except RuncapError:
+            self._give_up()
+            raise
+        run, step = self._run.run, self._estimate.step
+        return run, HeldCall(
+            run=run.id,
+            step=step,
+            likeness=self._estimate.likeness,
+            counters=[each.counter for each in self._counters],
+            order=self._estimate.call.order,
+            is_spilled=step.id not in run.tally.holds,
+        )
 
+    def _wait_for_room(self) -> None:
+        while True:
+            try:
+                if self._take_holds() and not self._has_gone():
+                    return
+                self._release_holds()
+                self._look_again()
+                has_room = self._amounts() is not None
+            except Throttled:  # a burst of calls can cause it, and is over in a few seconds
+                if self._has_gone():
+                    raise
+                has_room = False
+            if self._has_gone():
+                gate_refusals.record(self._app, self._run.run, "no_room")
+                raise Busy("runcap has as many calls in flight as this run's limits allow. Try again.")
+            if not has_room:
+                pause(self._app)
 
-def refusal(run: Run) -> Refused:
-    """The error for a call of a run that has to stop."""
-    return Refused(f"runcap has stopped run {run.id}. {run.stop.text if run.stop else 'It is at its limit.'}")
+    def _amount(self, cap: _Cap) -> int | None:
+        account, claim = cap.account(), self._estimate.claim
+        return claim.full if account is None else account.amount_to_hold(claim, self._at_first.get(cap))
 
+    def _amounts(self) -> list[int] | None:
+        """What to hold under each cap. None if one of them has no room."""
+        amounts = [amount for amount in map(self._amount, self._caps) if amount is not None]
+        return amounts if len(amounts) == len(self._caps) and self._run.may_spend() else None
 
-def _has_room(app: Services, run: Run, step: Step) -> bool:
-    if run.closed or run.abort or enforcement.is_due(app, run, spending=True):
-        return False
-    in_flight = [hold.step for hold in run.tally.holds.values() if hold.step.id != step.id]
-    if len(in_flight) >= MAX_IN_FLIGHT:
-        return False
-    binding = (limit for limit in LIMITS if limit.binds(run.terms))
-    return all(limit.has_room(run.terms, run.tally, in_flight) for limit in binding)
+    def _take_holds(self) -> bool:
+        self._release_holds()  # of a try that was throttled
+        amounts, step = self._amounts(), self._estimate.step
+        if amounts is None:
+            return False
+        step.at = self._app.now()
+        lasts = LONGEST_JOB if self._estimate.starts_job else self._app.longest_call
+        for cap, amount in zip(self._caps, amounts, strict=True):
+            cap.take(amount, step.at + lasts + HOLD_MARGIN)
+            needed = self._amount(cap)
+            if needed is None or needed > amount:
+                return False
+        return self._run.may_spend()
 
+    def _release_holds(self) -> None:
+        for cap in self._caps:
+            if cap.amount is not None:
+                cap.release()
 
-def _try_to_hold(app: Services, run: Run, step: Step) -> Run:
-    """The run, with the call's hold if there was room for it."""
-    step.at = app.now()
-    hold = Hold(
-        expires_at=step.at + app.longest_call + HOLD_MARGIN, step=step.model_copy(update={"rates": None})
-    )
-    try:
-        run = app.ledger.hold(run, hold)
-        if step.id in run.tally.holds and not _has_room(app, run, step):
-            return app.ledger.release(run, step.id)
-        return run
-    except Unavailable:
-        # The hold may have been written all the same, and would be charged for a call that was never sent.
-        until_done(app, lambda: app.ledger.release(run, step.id))
-        raise
+    def _look_again(self) -> None:
+        for cap in self._caps:
+            cap.look()
+            self._at_first.setdefault(cap, cap.account())
+        self._refuse_if_stopped()
+        for each in self._counters:
+            account = each.account()
+            if account and account.spent >= each.counter.cap:
+                raise gate_allowance.refusal(self._app, self._run.run, each.counter)
+        # Read last: a call that has been seen to end has left its cost there.
+        self._estimate.refresh()
 
+    def _refuse_if_stopped(self) -> None:
+        app, run, execution = self._app, self._run.run, self._estimate.step.execution
+        if run.closed:
+            run = enforcement.reopen_for_call(app, run_lookup.recheck(app, run, execution))
+        self._run.run = run = enforcement.enforce(app, run, execution, spending=True)
+        if run.stop:
+            raise gate_refusals.of_stopped(app, run, execution)
 
-def _refuse_if_stopped(app: Services, run: Run, step: Step) -> Run:
-    if run.closed:
-        run = enforcement.reopen_for_call(app, run_lookup.recheck(app, run, step.execution))
-    run = enforcement.enforce(app, run, step.execution, spending=True)
-    if run.stop:
-        app.runs.change(run, lambda stopped: lifecycle.call_refused(stopped, app.now()))
-        raise refusal(run)
-    return run
+    def _give_up(self) -> None:
+        """A hold that stayed would be charged, when it expires, for a call that was never sent."""
+        for cap in self._caps:
+            if cap.amount is not None and not until_done(self._app, cap.release) and cap is self._run:
+                # The run's record takes no write, and its steps may. The first step with an id stands.
+                unsent = gate_pricing.failed(self._estimate.step, "The call was never sent.")
+                until_done(self._app, partial(self._app.ledger.store, self._run.run, unsent))

@@ -8,15 +8,16 @@ from contextlib import suppress
 from hashlib import sha256
 
 from runcap.domain import lifecycle, money
-from runcap.domain.allowance import REFILLS_EVERY, Allowance, window_start
+from runcap.domain.allowance import NAME_PREFIX, REFILLS_EVERY, allowance, window_start
 from runcap.domain.audit import RUNCAP, AuditEvent
 from runcap.domain.config import Config
+from runcap.domain.controls import SpendingBlock
+from runcap.domain.counters import Counter
 from runcap.domain.run import Run
 from runcap.domain.spend import History
-from runcap.domain.steps import Step
-from runcap.errors import Busy, Refused, Unavailable
+from runcap.errors import Refused, Unavailable
 from runcap.services import Services
-from runcap.usecases.gate_admission import MAX_IN_FLIGHT, pause_for_room, until_done
+from runcap.usecases import gate_refusals
 from runcap.usecases.timers import tell_reconciler
 
 
@@ -32,16 +33,16 @@ def run_without_execution(app: Services, config: Config, workflow: str | None) -
     return run
 
 
-def allowance_for(app: Services, config: Config, run: Run, named: str | None) -> Allowance | None:
+def allowance_for(app: Services, config: Config, run: Run, named: str | None) -> Counter | None:
     """The allowance that the run's calls draw on, if any. Raises `Refused` under a pause or budget."""
     if not run.shares_allowance:
         return None
     if not run.provisional and not run.collects_until:
-        return None if run.terms.observe else Allowance.of(config, run.workflow, app.now())
+        return None if run.terms.observe else allowance(config, run.workflow, app.now())
     owners = _possible_owners(app, named)
     _refuse_if_blocked(app, config, run, named, owners)
     is_observed = named is not None and _is_observed(config, named, owners)
-    return None if is_observed else Allowance.of(config, named, app.now())
+    return None if is_observed else allowance(config, named, app.now())
 
 
 def _possible_owners(app: Services, named: str | None) -> list[str]:
@@ -62,47 +63,34 @@ def _refuse_if_blocked(app: Services, config: Config, run: Run, named: str | Non
     controls, now = app.cache.controls(), app.now()
     observe = _is_observed(config, named, owners) if named else run.terms.observe
 
-    def refusal(workflow: str | None) -> str | None:
+    def block_on(workflow: str | None) -> SpendingBlock | None:
         client = config.entry(workflow).client if workflow else None
         block = controls.block(workflow, client, now, observe=observe)
-        return block.text if block and not block.observe else None
+        return block if block and not block.observe else None
 
-    by_owner = [refusal(owner) for owner in owners]
-    text = refusal(named) or (by_owner[0] if by_owner and all(by_owner) else None)
-    if text:
-        raise Refused(f"runcap refuses this call. {text}")
-
-
-def take_hold(app: Services, allowance: Allowance, step: Step, deadline: int) -> None:
-    """Hold the call's estimate against the allowance, as `gate_admission` does against a run."""
-    while True:
-        use = app.allowances.hold(allowance, step.id, step.cost)
-        others = [amount for step_id, amount in use.holds.items() if step_id != step.id]
-        if use.spent + sum(others) < allowance.amount and len(others) < MAX_IN_FLIGHT:
-            return
-        spend(app, allowance, step.id, 0)
-        if use.spent >= allowance.amount:
-            _alert(app, allowance)
-            raise Refused(
-                "runcap cannot tell which run this call belongs to, and such calls have used up their"
-                " allowance. It refills within five minutes."
-            )
-        if app.now() >= deadline:
-            raise Busy("As many calls are in flight as their shared allowance allows. Try again.")
-        pause_for_room(app)
+    by_owner = [block_on(owner) for owner in owners]
+    block = block_on(named) or (by_owner[0] if by_owner and all(by_owner) else None)
+    if block:
+        raise gate_refusals.under_block(app, run, block)
 
 
-def spend(app: Services, allowance: Allowance, step_id: str, cost: int) -> None:
-    """Replace the call's hold with its cost. If that fails, the hold stands until the refill."""
-    until_done(app, lambda: app.allowances.spend(allowance, step_id, cost))
+def refusal(app: Services, run: Run, used_up: Counter) -> Refused:
+    """Refuse a call whose allowance is used up, and alert."""
+    _alert(app, used_up)
+    gate_refusals.record(app, run, "allowance")
+    return Refused(
+        "runcap cannot tell which run this call belongs to, and such calls have used up their"
+        " allowance. It refills within five minutes."
+    )
 
 
-def _alert(app: Services, allowance: Allowance) -> None:
-    name = f"allowance.{allowance.workflow}.{allowance.since}"
-    whose = f" of workflow {allowance.workflow}" if allowance.workflow else ""
+def _alert(app: Services, used_up: Counter) -> None:
+    workflow = used_up.name.removeprefix(NAME_PREFIX)
+    name = f"allowance.{workflow or None}.{used_up.since}"
+    whose = f" of workflow {workflow}" if workflow else ""
     text = (
         f"Gate calls{whose} whose run runcap cannot tell have spent their shared"
-        f" ${money.to_text(allowance.amount)}, and are refused for up to five minutes."
+        f" ${money.to_text(used_up.cap)}, and are refused for up to five minutes."
         " Check that n8n's API answers."
     )
     event = AuditEvent(at=app.now(), kind="allowance_spent", actor=RUNCAP, text=text, alert=True)

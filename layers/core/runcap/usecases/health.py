@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from decimal import Decimal
 from typing import NamedTuple
 
 from runcap.domain import lifecycle, money
@@ -20,6 +19,10 @@ from runcap.usecases.workflows import WorkflowStatus
 RECENT_SPEND = timedelta(days=30)
 NEARLY_SPENT = 80  # per cent
 _PRICES_PAGE = "reports?by=model&range=30"
+_GIVE_IT_A_PRICE = (
+    "Add it under `prices.models` in runcap.yaml."
+    " If it runs on a server of your own, as with Ollama, set `free: true` on its entry under `providers`."
+)
 
 
 class Facts(NamedTuple):
@@ -110,19 +113,20 @@ def _budgets(facts: Facts) -> Iterator[Finding]:
 
 
 def _prices(facts: Facts) -> Iterator[Finding]:
-    from runcap.pricing.models import price_tokens  # the price list is slow to load
+    from runcap.pricing.models import has_price  # the price list is slow to load
 
     def warning(title: str, text: str, fix: str) -> Finding:
         return Finding("prices", "warning", text, fix, title, _PRICES_PAGE)
 
-    prices, one_token_each = facts.config.prices, (Decimal(1), Decimal(1))
+    prices = facts.config.prices
     estimated = {name: spend.estimated for name, spend in facts.recent_spend if name and spend.estimated}
     providers = dict.fromkeys(estimated) | _models_in_use(facts)
     for model, provider in sorted(providers.items()):
-        if price_tokens(prices, provider, model, one_token_each, facts.now).basis == "estimated":
+        is_priced_otherwise = model in prices.services or facts.config.is_free(provider)
+        if not is_priced_otherwise and not has_price(prices, provider, model, facts.now):
             so_far = f": ${money.to_text(estimated[model])} lately" if model in estimated else ""
             text = f"The model {model} has no price, so it is charged at the fallback rate{so_far}."
-            yield warning("Model with no price", text, "Add it under `prices.models` in runcap.yaml.")
+            yield warning("Model with no price", text, _GIVE_IT_A_PRICE)
     for name, spend in facts.recent_spend:
         rate = prices.services.get(name)
         has_flat_price = rate is not None and rate.per_call is not None

@@ -11,6 +11,7 @@ from runcap.domain import limits
 from runcap.domain.log import Log
 from runcap.domain.run import Run
 from runcap.domain.steps import Charge, Step
+from runcap.domain.units import DAY
 from runcap.errors import TooLarge, Unavailable
 from runcap.pricing.logs import price_log
 from runcap.services import Services
@@ -25,7 +26,7 @@ def record(app: Services, log: Log, label: str) -> Run:
     """Price and charge what a workflow has logged. The run that comes back has the tally to reply with."""
     step = log.step
     assert step.execution
-    step.take(price_log(app.cache.config().prices, log))
+    step.take(price_log(app.cache.config(), log))
     link, run = run_lookup.run_of(app, step.execution, label)
     if limits.is_full(run.tally):
         raise TooLarge(
@@ -106,8 +107,10 @@ def recount(app: Services, run: Run, steps: Iterable[Step]) -> Run:
 
 def charge_lost_calls(app: Services, run: Run, *, all_are_lost: bool = False) -> Run:
     """Charge each hold that has expired: it is a gate call whose outcome never came."""
-    for hold in run.tally.holds.values():
-        if all_are_lost or hold.expires_at <= app.now():
-            charge(app, run, hold.step)
-            run = app.ledger.release(run, hold.step.id)
-    return run
+    until = app.now() + DAY if all_are_lost else app.now()
+    if not run.tally.has_lost_calls(until):
+        return run
+    for hold in app.holds.lapsed(run, until):
+        charge(app, run, hold.step.as_lost())
+        app.holds.release(run, hold.step.id)
+    return app.runs.get(run.id) or run

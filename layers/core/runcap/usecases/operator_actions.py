@@ -43,7 +43,7 @@ def attest(app: Services, run: Run, actor: str, note: str | None) -> Run:
     if run.unsent:
         raise Conflict("This run has not been sent to n8n. Terminate it instead.")
     run = metering.charge_lost_calls(app, run)
-    if run.tally.holds:
+    if run.tally.in_flight:
         raise Conflict("A model call of this run is in flight at the gate, so it is still running.")
     if not run.can_be_attested:
         raise Conflict("n8n is answering about this run, so it ends on n8n's word. Terminate it instead.")

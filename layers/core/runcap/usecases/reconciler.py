@@ -195,7 +195,8 @@ class _Pass:
 
     def _renew(self) -> None:
         app, run = self.app, self.run
-        elsewhere = [*app.ledger.bucket_keys(run), *(link_key(each.id) for each in run.executions)]
+        elsewhere = [*app.ledger.bucket_keys(run), *app.holds.bucket_keys(run)]
+        elsewhere += (link_key(each.id) for each in run.executions)
         if app.runs.renew(run, app.now(), elsewhere):
             self._change(lifecycle.renew)
 

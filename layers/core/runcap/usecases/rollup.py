@@ -19,7 +19,7 @@ from runcap.usecases import budgets, follow_up
 MAX_GATE_MODELS = 50
 MAX_ROOTS = 50
 _PRICE_ALERTS = {
-    "estimated": "A call to {} was charged at an estimate. Its outcome was lost, or it needs a price.",
+    "estimated": "A call to {} was charged at an estimate. Its step says why.",
     "unpriced": "A call to {} could not be priced, and counts as $0. Give it a price, or send its size.",
 }
 

@@ -33,11 +33,19 @@ class _Member(NamedTuple):
     snapshot: ExecutionSnapshot
     link: ExecutionLink | None
     is_untraceable: bool = False  # n8n did not save it, and nothing shows whether it had a parent
+    has_anothers_link: bool = False
 
     @property
     def own_link(self) -> ExecutionLink | None:
         """Its link, unless that was left by another execution before n8n's database was reset."""
-        return self.link if self.link and self.link.is_same(self.snapshot) else None
+        is_own = self.link and self.link.is_same(self.snapshot) and not self.has_anothers_link
+        return self.link if is_own else None
+
+    @property
+    def was_never_described(self) -> bool:
+        """It was taken for a root without n8n's word, and n8n no longer has it."""
+        is_root_by_default = self.link is not None and self.link.role == "root" and not self.link.started_at
+        return self.snapshot.status == "unknown" and is_root_by_default
 
     def is_linked_to(self, run: Run) -> bool:
         return self.link is not None and self.link.run == run.id
@@ -108,7 +116,9 @@ def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list
     for _ in range(MAX_DEPTH):
         member, run = _stored_for(app, snapshot)
         lineage.insert(0, member._replace(is_untraceable=is_untraceable))
-        if run and not run.provisional:
+        # One that became a root for want of knowing better joins the family that its child knows of.
+        is_misplaced = run and above and member.was_never_described and len(run.executions) == 1
+        if run and not run.provisional and not is_misplaced:
             return lineage, run
         if snapshot.status != "unknown":
             named = _known_ancestors(app, n8n, snapshot)
@@ -130,9 +140,10 @@ def _stored_for(app: Services, snapshot: ExecutionSnapshot) -> tuple[_Member, Ru
     if link is None or run is None:
         return member, None
     recorded = run.execution(snapshot.id)
-    if recorded and not recorded.is_same(snapshot):
-        # The link was written from a listing, and so lacked the date that tells the two apart.
-        return member._replace(link=link.model_copy(update={"created_at": recorded.created_at})), None
+    # A link written from a listing lacks the date that tells two apart, and so does a deleted parent.
+    is_deleted_namesake = recorded and recorded.id_reused and snapshot.status == "unknown"
+    if is_deleted_namesake or (recorded and not recorded.is_same(snapshot)):
+        return member._replace(has_anothers_link=True), None
     return member, app.runs.get(run.merged_into) if run.merged_into else run
 
 

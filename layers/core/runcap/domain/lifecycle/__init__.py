@@ -40,6 +40,7 @@ from runcap.domain.lifecycle.stops import (
     call_refused,
     check_block,
     check_limits,
+    note_refusal,
     workflow_terminates,
 )
 
@@ -72,6 +73,7 @@ __all__ = [
     "new_collecting_run",
     "new_launched_run",
     "new_provisional_run",
+    "note_refusal",
     "operator_stops_anyway",
     "operator_terminates",
     "record_answer",

@@ -26,7 +26,7 @@ def record_answer(run: Run, now: int, snapshot: ExecutionSnapshot) -> None:
     if execution is None or snapshot.status == "unknown":
         return
     if not execution.is_same(snapshot):
-        snapshot = ExecutionSnapshot(snapshot.id, "gone")  # its id has passed to another
+        snapshot, execution.id_reused = ExecutionSnapshot(snapshot.id, "gone"), True
     if execution.final and snapshot.status == "gone":
         return
     before, had_started = execution.status, execution.started_at is not None

@@ -42,7 +42,7 @@ def record_webhook_refusal(run: Run, refusal: str) -> None:
 
 def give_up_launch(run: Run, now: int, refusal: str | None, waited: int) -> None:
     """End a run that was sent, and that n8n's listings show no execution for."""
-    if run.executions or run.tally.holds:
+    if run.executions or run.tally.in_flight:
         return
     if refusal:
         end_unseen(run, now, "failed", refusal, N8N)

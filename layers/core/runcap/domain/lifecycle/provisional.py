@@ -42,7 +42,7 @@ def new_collecting_run(run_id: str, now: int, config: Config, workflow: str | No
 
 def end_collecting(run: Run, now: int) -> None:
     """End a collecting run whose time is up, and whose calls have all ended."""
-    if run.collects_until and now >= run.collects_until + COLLECTING_MARGIN and not run.tally.holds:
+    if run.collects_until and now >= run.collects_until + COLLECTING_MARGIN and not run.tally.in_flight:
         run.stopped_at = max(run.created_at, run.tally.active_at)
         end(run, now, "completed", "Its calls have ended. Later ones with no execution go to another run.")
 
@@ -89,7 +89,7 @@ def inherit(run: Run, now: int, provisional: Run) -> None:
     if provisional.completed and execution and not execution.is_child:
         run.completed = True
     run.unsettled_at = max(filter(None, (run.unsettled_at, provisional.unsettled_at)), default=None)
-    if provisional.id in run.absorbing and not provisional.tally.holds:
+    if provisional.id in run.absorbing and not provisional.tally.in_flight:
         run.absorbing.remove(provisional.id)
         run.note(
             now,

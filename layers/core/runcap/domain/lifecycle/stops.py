@@ -4,11 +4,16 @@ from runcap.domain.audit import RUNCAP, WORKFLOW
 from runcap.domain.controls import SpendingBlock
 from runcap.domain.lifecycle.endings import reopen
 from runcap.domain.limits import limit_named
-from runcap.domain.run import Run, Stop, StopReason
+from runcap.domain.run import Refusal, Run, Stop, StopReason
 from runcap.domain.units import SECOND
 
 # Long enough for a workflow that was just told to stop to end cleanly by itself.
 CLEAN_EXIT = 2 * SECOND
+_REFUSALS = {
+    "stopped": "The gate refused a call, since the run must stop.",
+    "allowance": "The gate refused a call. The shared allowance for undescribed runs is used up.",
+    "no_room": "The gate turned a call away. Its node stopped waiting for room beside the calls in flight.",
+}
 
 
 def request_stop(
@@ -79,3 +84,12 @@ def call_refused(run: Run, now: int) -> None:
     acts_after_end(run, now)
     if run.unsettled_at or run.doubts:
         run.unsettle(now)
+
+
+def note_refusal(run: Run, now: int, why: Refusal, detail: str) -> None:
+    """Put the first refusal of each kind in the trail. A call with no price also raises an alert."""
+    if why not in run.refusals:
+        run.refusals.append(why)
+        kind = "unpriceable" if why == "no_price" else "call_refused"
+        text = _REFUSALS.get(why, f"The gate refused a call. {detail}")
+        run.note(now, kind, RUNCAP, text, alert=why == "no_price")

@@ -48,6 +48,7 @@ class RunView(BaseModel):
     provisional: bool
     steps: int
     calls_in_flight: int
+    calls_refused: int
     executions: list[ExecutionView]
     earlier_children: int
     stop_requested_by: str | None
@@ -86,7 +87,8 @@ class RunView(BaseModel):
             would_stop=run.would_stop,
             provisional=run.provisional,
             steps=run.tally.steps,
-            calls_in_flight=len(run.tally.holds),
+            calls_in_flight=run.tally.in_flight,
+            calls_refused=run.tally.refused,
             executions=[
                 ExecutionView(
                     id=e.id,
