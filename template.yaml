@@ -427,6 +427,11 @@ Resources:
           - Effect: Allow
             Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:UpdateItem]
             Resource: !GetAtt LedgerTable.Arn
+          - Effect: Allow  # just after an upgrade, for what the budgets' periods have already seen
+            Action: dynamodb:Query
+            Resource: !GetAtt LedgerTable.Arn
+            Condition:
+              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["SPEND#*"]}
           - Effect: Allow
             Action: dynamodb:GetItem
             Resource: !GetAtt SettingsTable.Arn

@@ -19,6 +19,8 @@ NAMES = (
     "long_run",
     "gate",
     "local",
+    "streams",
+    "budgets",
     "local_growth",
     "sweep",
     "cost",

@@ -4,8 +4,8 @@ from functools import partial
 
 from benchmarks.stack import CONFIG, LIMITS, WORKFLOW
 from runcap.domain.executions import Execution
+from runcap.domain.periods import local_day
 from runcap.domain.run import Run
-from runcap.domain.spend import local_day
 from runcap.domain.terms import Terms
 from runcap.domain.text import digest
 from runcap.domain.units import DAY
@@ -24,7 +24,9 @@ BUSY_CONFIG = CONFIG | {"workflows": dict.fromkeys(WORKFLOWS, LIMITS) | {LAUNCHA
 def _charge(app, run, step):
     run = metering.charge(app, run, step)
     step = step.model_copy(update={"owner": run.owner})
-    app.rollups.post([Posting(run.id, step, local_day(step.at, "UTC"), expiry(run, step.at))])
+    app.rollups.post(
+        [Posting(run.id, step, local_day(step.at, "UTC"), expiry(run, step.at))], app.cache.config()
+    )
     return run
 
 

@@ -39,9 +39,13 @@ class Site:
         return _REPLY
 
     async def as_n8n(self, target):
-        one = re.fullmatch(r"/api/v1/executions/(\d+)", target)
-        if one:
-            return self._row(int(one[1]))
+        one = re.fullmatch(r"/api/v1/executions/(\d+)(\?includeData=true)?", target)
+        if one:  # each is for an end user of its own
+            trigger = {"data": {"main": [[{"json": {"sessionId": f"visitor-{one[1]}"}}]]}}
+            data = {"data": {"executionData": {"nodeExecutionStack": [trigger]}}} if one[2] else {}
+            return self._row(int(one[1])) | data
+        if target.startswith(f"/api/v1/workflows/{WORKFLOW}"):
+            return {"id": WORKFLOW, "nodes": [{"id": "node", "name": "Model"}]}
         return {"data": [self._row(each) for each in self._live] if "status=running" in target else []}
 
     def _row(self, number):
@@ -49,14 +53,18 @@ class Site:
         status = "running" if number in self._live else "success"
         return {"id": str(number), "workflowId": WORKFLOW, "mode": "trigger", "status": status, **times}
 
+    def new_subject(self):
+        """Of an execution that is live from now on."""
+        self._live.add(number := next(self._ids))
+        return f"{number}~node~{WORKFLOW}"
+
     async def run(self, post, body=BODY, *, calls=1, until=0):
         """One execution, which calls the gate so many times, or until then. Returns how long each took."""
-        self._live.add(number := next(self._ids))
-        path = f"/{number}~node~{WORKFLOW}/openai/v1/chat/completions"
+        subject = self.new_subject()
         try:
-            return await timed(post, path, body, calls=calls, until=until)
+            return await timed(post, f"/{subject}/openai/v1/chat/completions", body, calls=calls, until=until)
         finally:
-            self._live.discard(number)
+            self._live.discard(int(subject.partition("~")[0]))
 
     def gate(self):
         return wire.connected(self.local.variables["RUNCAP_GATE_URL"], "provider-key")
@@ -109,14 +117,14 @@ async def side_by_side(connect, work, clients=CLIENTS):
 
 
 @asynccontextmanager
-async def open_site(config=CONFIG):
+async def open_site(config=CONFIG, provider_url=None):
     site = Site()
     async with wire.serving(site.as_provider) as site.provider_url, wire.serving(site.as_n8n) as n8n_url:
         with (
             tempfile.TemporaryDirectory() as folder,
             LocalProcess(folder, n8n_url, builds.installed()) as site.local,
         ):
-            providers = {"providers": {"openai": {"url": site.provider_url}}}
+            providers = {"providers": {"openai": {"url": provider_url or site.provider_url}}}
             Path(folder, "runcap.yaml").write_text(json.dumps(config | providers))
             await asyncio.to_thread(site.local.start)
             yield site

@@ -77,6 +77,20 @@ def local_slow(figures):
     yield slow["at_once"], f"{slow['peak_mb']:.0f}", f"{slow['log_median_ms']:.1f}"
 
 
+def streams(figures):
+    measured = figures["streams"]
+    yield "Events in the stream", "Its size, MB", "The server's peak memory so far, MB"
+    for each in measured["lengths"]:
+        yield f"{each['events']:,}", f"{each['stream_mb']:.1f}", f"{each['peak_mb']:.0f}"
+
+
+def budgets(figures):
+    measured = figures["budgets"]
+    yield "Budgets", "End users so far", "A call, ms"
+    yield 1, "A few", f"{measured['one_ms']:.2f}"
+    yield measured["budgets"], f"{measured['end_users']:,}", f"{measured['many_ms']:.2f}"
+
+
 def local_growth(figures):
     growth = figures["local_growth"]
     yield "Runs so far", "Memory, MB", "A call, ms", "CPU ms a run", "Disk, MB", "A restart"

@@ -63,6 +63,15 @@ def _local(local, growth):
         )
 
 
+def _streams_and_budgets(streams, budgets):
+    figure = f"{streams['added_ms']:.1f} ms, p99 {streams['added_p99_ms']:.1f} ms"
+    yield _row("What its gate adds to a stream's first chunk", "under 5 ms", figure, streams["added_ms"] < 5)
+    ratio = budgets["many_ms"] / budgets["one_ms"]
+    yield _row(
+        "Its time for a call with 200 budgets, against one", "at most 1.2x", f"{ratio:.2f}x", ratio <= 1.2
+    )
+
+
 def _stopping(deadline, overspend, sweep):
     p99 = deadline["runcap"]["p99_seconds"]
     yield _row("Deadline to n8n receiving the stop, p99", "1 s", f"{p99:.2f} s", p99 <= 1)
@@ -99,6 +108,7 @@ def rows(figures):
     for size, gate in figures["gate"].items():
         yield _less(f"Gate CPU against LiteLLM, {size}", 4, gate["cpu_ms"], gate["litellm_cpu_ms"])
     yield from _local(figures["local"], figures["local_growth"])
+    yield from _streams_and_budgets(figures["streams"], figures["budgets"])
     yield from _stopping(figures["deadline"], figures["overspend"], figures["sweep"])
     yield from _cost(figures["cost"])
     yield from _pages(figures["pages"])

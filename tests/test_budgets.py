@@ -44,7 +44,7 @@ def test_a_spent_budget_refuses_the_gate_and_launches_and_leaves_idle_runs_alone
     refusal = rig.chat(calling)
     assert (refusal.status_code, "A budget that covers it is spent" in refusal.text) == (402, True)
     refusal = rig.operator.post("/workflows/ours/runs")
-    assert (refusal.status_code, "A budget that covers it is spent" in refusal.text) == (402, True)
+    assert (refusal.status_code, "daily budget of $0.20" in refusal.text) == (402, True)
     assert not rig.log_step(idle, worker_type="internal")["abort"]
     rig.advance(300)
     assert (waiting.status, idle.status, calling.status) == ("waiting", "running", "canceled")

@@ -77,7 +77,7 @@ def test_what_people_type_is_read_as_meant(typed, clean):
     [
         ("defaults:\n\tmax_cost: 5", "line 2: is indented with a tab"),
         ("workflows:\n  a: {}\n  https://n8n.test/workflow/a: {}", "2 entries for the workflow a"),
-        ("budgets: [{period: yearly, max_cost: 1}]", "period: should be 'day' or 'month'"),
+        ("budgets: [{period: yearly, max_cost: 1}]", "period: should be 'hour', 'day', 'week' or 'month'"),
         ("budgets: [{period: day, max_cost: none}]", "not an amount of dollars"),
     ],
 )

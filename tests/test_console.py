@@ -2,7 +2,7 @@
 
 import re
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import date
 from html import unescape
 from html.parser import HTMLParser
@@ -14,8 +14,8 @@ import pytest
 
 from runcap.domain.money import DOLLAR
 from runcap.domain.n8n_traits import N8nTraits
+from runcap.domain.periods import local_day
 from runcap.domain.run import Run
-from runcap.domain.spend import local_day
 from runcap.domain.steps import Owner, Step
 from runcap.domain.terms import Terms
 from runcap.domain.units import DAY, MINUTE, SECOND
@@ -24,7 +24,7 @@ from runcap.store.layout import run_key
 from runcap.store.rollups import Posting
 from runcap.store.status import Sweep
 from runcap.store.writes import Change
-from runcap.usecases import access, budgets
+from runcap.usecases import access
 from runcap.usecases.reconciler import reconcile
 from runcap.web.console import directory, formats
 from runcap_cli.local.server import Request, Server
@@ -171,7 +171,8 @@ def ended_run(local, workflow, **fields):
 
 
 def post_spend(local, run_id, steps, day):
-    local.stack.app.rollups.post(Posting(run_id, step, day, 2**31) for step in steps)
+    app = local.stack.app
+    app.rollups.post((Posting(run_id, step, day, 2**31) for step in steps), app.cache.config())
 
 
 @contextmanager
@@ -628,8 +629,9 @@ def test_budgets_are_bars(operator):
 
 
 def test_an_empty_page_says_what_to_do(local, operator):
-    with patch.object(budgets, "statuses", return_value=[]):
-        assert "No budgets yet" in operator.get("/budgets").text
+    with with_stand_in("{}") as empty, closing((browser := Browser(empty.stack.url)).http):
+        browser.sign_in(empty.stack.operator_key)
+        assert "No budgets yet" in browser.get("/budgets").text
     assert "No spend in this range" in operator.get("/reports?workflow=nothing").text
     with patch.object(local.stack.app.runs, "page", return_value=([], None)):
         assert "Connect n8n" in operator.get("/runs").text
@@ -712,3 +714,67 @@ def test_terminating_all_of_a_sub_workflow_offers_its_parents(local, operator):
     form = {name: offer.value(name) for name in ("include_parents", "reason")}
     assert "Asked 1 run to stop." in operator.post("/workflows/inner/terminate", **form).text
     assert stored(local, run).stop.text == "Wrong list"
+
+
+def stored_budgets(local):
+    return local.operator.get("/config").json()["data"]["config"]["budgets"]
+
+
+def test_a_budget_is_made_raised_and_removed_and_apply_never_undoes_that_silently(local, operator):
+    def apply(on_edit):
+        return local.operator.put("/config", json={"config": from_the_file, "on_console_edit": on_edit})
+
+    def is_refused():
+        return stored(local, start(local, "single")).stop_reason == "budget"
+
+    from_the_file, place = (
+        local.operator.get("/config").json()["data"]["config"],
+        "budgets.workflow single.hour",
+    )
+    form = {"target": "workflow:single", "period": "hour", "mode": "enforce"}
+    assert "Hourly · workflow" in operator.post("/budgets/edit", **form, max_cost="$0").text
+    assert (is_refused(), place in apply("refuse").text) == (True, True)
+    assert operator.get("/budgets/edit", params={"budget": place}).value("max_cost") == "0.00"
+    operator.post("/budgets/edit", **form, was=place, max_cost="7")
+    apply("keep").raise_for_status()
+    assert (stored_budgets(local)[-1]["max_cost"], is_refused()) == ("7.00", False)
+
+    from_the_file = local.operator.get("/config").json()["data"]["config"]
+    apply("refuse").raise_for_status()
+    assert "Removed." in operator.post("/budgets/remove", was=place).text
+    assert (apply("refuse").status_code, apply("keep").status_code) == (409, 200)
+    assert stored_budgets(local) == from_the_file["budgets"][:-1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "cause"),
+    [
+        ({"max_cost": "1,000"}, 400, "1,000"),
+        ({"max_cost": "5", "per": "a b"}, 400, "such as sessionId"),
+        ({"max_cost": "5", "period": "month"}, 409, "such a budget already"),
+        ({"max_cost": "5", "was": "budgets.gone.day"}, 409, "changed or removed meanwhile"),
+    ],
+)
+def test_a_mistake_in_a_budget_is_shown_with_what_was_typed(local, operator, fields, status, cause):
+    before = stored_budgets(local)
+    page = operator.post("/budgets/edit", **{"target": "everything", "period": "week"} | fields)
+    assert (page.status, cause in page.text, page.value("max_cost")) == (status, True, fields["max_cost"])
+    assert stored_budgets(local) == before
+
+
+def test_the_budgets_page_shows_who_has_spent_most_as_text(local, operator):
+    form = {"target": "workflow:plain", "period": "day", "max_cost": "0.01", "per": "body.user"}
+    operator.post("/budgets/edit", **form)
+    execution = local.engine.start("plain", {"user": MARKUP})
+    eventually(lambda: execution.started_at, pause=0.01)
+    nodes.report(execution, worker_type="service", worker_slug="search")
+    page = eventually(lambda: "1 of 1 refused" in (found := operator.get("/budgets")).text and found)
+    assert MARKUP in page.text
+    operator.post("/budgets/remove", was="budgets.workflow plain.day.per body.user")
+
+
+def test_a_pause_that_cannot_reach_its_workflow_says_so_and_offers_to_terminate(operator):
+    page = operator.post("/pause", target="workflow:approval")
+    operator.post("/resume", target="workflow:approval")
+    assert "A pause cannot reach all of Approval" in page.text
+    assert "/console/workflows/approval#open-terminate-all" in page.all("a", "href")

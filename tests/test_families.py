@@ -1,5 +1,7 @@
 """Sub-workflows, retries, provisional runs, silent workflows, and a reset of n8n's database."""
 
+from collections import Counter
+
 import pytest
 
 from runcap_cli.standin import nodes
@@ -317,10 +319,11 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.deliver_timer = lambda body: None
     for _ in range(260):
         rig.start()
-    for listings in (10, 9):  # the first also learns n8n's age
+    for listings, tags in ((10, 1), (9, 0)):  # the first also learns n8n's age, and the workflow's client
         rig.calls.clear()
         rig.sweep()
-        assert [request.path for request in rig.n8n_calls()] == ["/api/v1/executions"] * listings
+        asked = Counter(request.path for request in rig.n8n_calls())
+        assert asked == Counter({"/api/v1/executions": listings, "/api/v1/workflows/flow": tags})
     assert rig.app.status.last_sweep().live_runs == 260
     for execution in rig.engine.history:
         rig.finish(execution)

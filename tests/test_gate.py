@@ -266,7 +266,7 @@ def test_a_step_has_its_nodes_name_and_n8n_is_asked_once(rig):
         rig.chat(f"{execution.id}~{node}~flow")
         rig.advance(0.1)
     assert [step["node_name"] for step in rig.steps(execution)] == ["Writer", "Critic", "Writer", "", ""]
-    assert len(rig.n8n_calls("/workflows/flow")) == 2
+    assert len(rig.n8n_calls("/workflows/flow")) == 1
 
 
 @pytest.mark.parametrize("action", ["generateContent", "streamGenerateContent", "batchEmbedContents"])

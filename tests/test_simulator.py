@@ -5,6 +5,7 @@ from itertools import chain
 import pytest
 
 from runcap.domain import holds, lifecycle
+from runcap.domain.budgets import left_to_count
 from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.run import Run
 from runcap.domain.steps import Tally
@@ -15,6 +16,7 @@ from runcap.store.writes import ABSENT, PRESENT, any_of
 from runcap.usecases import (
     enforcement,
     forced_stop,
+    gate,
     gate_allowance,
     gate_pricing,
     reconciler,
@@ -101,7 +103,20 @@ def give_n8n_two_seconds_at_the_gate(patch):
 
 
 def forward_under_a_spent_budget(patch):
-    patch.setattr(enforcement, "block_on", lambda app, run: None)
+    patch.setattr(enforcement, "block_on", lambda *_: None)
+    hold_against_no_budget(patch)
+
+
+def hold_against_no_budget(patch):
+    patch.setattr(gate, "enforced_counters", lambda *_: [])
+
+
+def roll_up_what_the_gate_has_counted(patch):
+    patch.setattr(
+        rollups,
+        "left_to_count",
+        lambda config, step: left_to_count(config, step.model_copy(update={"counters": None})),
+    )
 
 
 def charge_a_call_that_never_left(patch):
@@ -169,6 +184,8 @@ LIKELY_SEEDS = {
         (give_each_undescribed_execution_its_own_limit, "past the shared allowance"),
         (give_n8n_two_seconds_at_the_gate, "did not wait"),
         (forward_under_a_spent_budget, "under a budget"),
+        (hold_against_no_budget, "past the budget"),
+        (roll_up_what_the_gate_has_counted, "the counter of"),
         (charge_a_call_that_never_left, "never sent is charged"),
         (charge_the_hold, "overcharged"),
         (take_each_sub_workflow_for_a_root, "ended up"),

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 
-from tests.simulator.spending import day_of
+from tests.simulator.budgets import covers, period_of
 from tests.simulator.truth import check
 
 KINDS = {
@@ -35,9 +35,18 @@ class Alerts:
         if key[1] == "RUN":
             before, run = json.loads(old["doc"]["S"]) if old else {}, json.loads(new["doc"]["S"])
             stop = run.get("stop", {})
-            if stop.get("reason") in KINDS and stop["at"] != before.get("stop", {}).get("at"):
+            said = {
+                json.loads(entry.partition(" ")[2])["text"] for entry in new.get("unfiled", {}).get("SS", ())
+            }
+            # The stop of one end user raises no alert of its own.
+            is_for_one_user = "by this end user" in stop.get("text", "")
+            if (
+                stop.get("reason") in KINDS
+                and not is_for_one_user
+                and stop["at"] != before.get("stop", {}).get("at")
+            ):
                 self._owed[run["id"], KINDS[stop["reason"]]] += 1
-            if "would_stop" in run.keys() - before.keys():
+            if "would_stop" in run.keys() - before.keys() and "by this end user" not in str(said):
                 self._owed[run["id"], "would_stop"] += 1
         elif key[1].startswith("EVENT#") and not old:
             event = json.loads(new["doc"]["S"])
@@ -65,9 +74,8 @@ class Alerts:
 
     def _was_spent(self, budget):
         """In the present period. One that was spent just as it ended has nothing left to tell."""
-
-        def period(at):
-            return day_of(at)[: 10 if budget.period == "day" else 7]
-
-        steps = (step for step in self.truth.steps.values() if not step.moved)
-        return sum(s.cost for s in steps if period(s.at) == period(self.rig.world.now())) >= budget.max_cost
+        now = period_of(budget, self.rig.world.now())
+        steps = (
+            step for step in self.truth.steps.values() if not step.moved and period_of(budget, step.at) == now
+        )
+        return not budget.per and sum(step.cost for step in steps if covers(budget, step)) >= budget.max_cost

@@ -15,6 +15,7 @@ from runcap.domain.money import DOLLAR
 from runcap.domain.text import digest
 from runcap.domain.units import MINUTE
 from runcap.usecases import reports
+from tests.simulator.budgets import Budgets
 from tests.simulator.truth import CONTROLS_LAG, DIME, MOST_A_MODEL_CALL_COSTS, check
 from tests.simulator.workload import ZONE
 from tests.support.providers import price
@@ -38,6 +39,7 @@ class Call:
     names_file: bool
     by: Invocation | None = None
     hold: tuple | None = None  # the record that has it, and its step
+    held_at: int = 0
     was_sent: bool = False
     was_answered: bool = False
     has_ended: bool = False
@@ -63,6 +65,7 @@ class Spending:
         self._acknowledged, self._undescribed = set(), set()
         self._logged, self._sent_in, self._drawn = Counter(), defaultdict(list), defaultdict(list)
         self._blocks_since, self._holds = {}, {}
+        self._budgets = Budgets(truth)
         self._inbound, self.rig.inbound = self.rig.inbound, self._called
         truth.watchers.append(self._written)
 
@@ -107,7 +110,8 @@ class Spending:
         if new["sk"]["S"] == "CONTROLS":
             controls = json.loads(new["doc"]["S"])
             blocks = [*controls.get("pauses", ()), *controls.get("spent", ())]
-            texts = [(b["reason"], b.get("until")) for b in blocks if not b.get("observe")]
+            on_everything = (b for b in blocks if not b.keys() & {"observe", "workflow", "client"})
+            texts = [(b["reason"], b.get("until")) for b in on_everything]
             self._blocks_since = {text: self._blocks_since.get(text, self.rig.world.now()) for text in texts}
         elif new["sk"]["S"].startswith("STEP#") and "owner" not in json.loads(new["doc"]["S"]):
             self._undescribed.add(new["sk"]["S"].removeprefix("STEP#"))
@@ -116,6 +120,7 @@ class Spending:
             self._holds[new["pk"]["S"]] = {name[5:] for name in new if name.startswith("hold:")}
             for step_id in (name[5:] for name in new.keys() - (old or {}).keys() if name.startswith("hold:")):
                 call.by, call.hold = invocation.get(), (new["pk"]["S"], step_id)
+                call.held_at = json.loads(new[f"hold:{step_id}"]["S"])["step"]["at"]
                 self._calls[step_id], self._callers[step_id] = call, call.caller
                 record = json.loads(new["doc"]["S"]) if "doc" in new else vars(self.truth.runs[run_id])
                 if not record.get("workflow"):
@@ -135,6 +140,8 @@ class Spending:
             self._check_allowance(call, is_observed)
         else:
             self._check_limit(call, holder)
+        if not is_observed and not holder.terms.observe:
+            self._budgets.check_call(call, holder, is_described=call.hold[1] not in self._undescribed)
         self._check_blocks(call, is_observed or holder.terms.observe)
         self.truth.in_flight[holder.id] += 1
         try:
@@ -187,6 +194,7 @@ class Spending:
             self._check_charge(call, steps[step_id].cost if step_id in steps else 0)
         self._check_owners(placed)
         self._check_reports(steps.values())
+        self._budgets.check_at_rest(steps.values())
 
     @staticmethod
     def _check_charge(call, cost):

@@ -18,6 +18,7 @@ ZONE = "America/New_York"
 # Just before midnight there, before the clocks go forward, before they go back, and before a month ends.
 STARTS = ("2027-01-13T04:59:10Z", "2027-03-14T06:59:10Z", "2027-11-07T05:59:10Z", "2027-08-01T03:59:10Z")
 ROOTS = ("a", "b", "c")
+BUDGET_TARGETS = ({}, {}, {"workflow": "a"}, {"workflow": "child"}, {"client": "acme"}, {"per": "body.user"})
 INIT = {"node_name": "circus-init", "worker_type": "internal"}
 AGENTS = {"writer": {"provider": "openai", "model": "gpt-4o"}}
 CIRCUS_AGENT = "@circus_sh/n8n-nodes-circus.circusAgent"
@@ -39,13 +40,19 @@ def random_config(random):
         launch = {"webhook": workflow, "concurrency": random.choice([None, 1, 2]), "agents": AGENTS}
         return limits | launch | {"client": random.choice([None, "acme"]), "mode": _mode(random)}
 
-    budget = {"period": random.choice(["day", "month"]), "max_cost": "0.8", "mode": _mode(random)}
+    def budget():
+        period, amount = (
+            random.choice(["hour", "day", "week", "month"]),
+            random.choice(["0.05", "0.2", "0.8"]),
+        )
+        return random.choice(BUDGET_TARGETS) | {"period": period, "max_cost": amount, "mode": _mode(random)}
+
     return Config.model_validate(
         {
             "defaults": {"max_cost": random.choice(amounts)},
             "workflows": {workflow: entry(workflow) for workflow in ROOTS[:2]},
             "prices": {"services": {"dime": {"per_call": "0.10"}}},
-            "budgets": [budget] if random.random() < 0.4 else [],
+            "budgets": [budget() for _ in range(random.choice([0, 0, 1, 2]))],
             "time_zone": ZONE,
         }
     )
@@ -89,6 +96,7 @@ class Workload:
                 *ending,
                 *self._hang(workflow),
                 saves=self.random.random() < 0.8,
+                tags=self.random.choice([[], ["client:acme"]]),
                 error_workflow=self.random.choice([None, "pager"]),
             )
 
@@ -205,7 +213,7 @@ class Workload:
 
     def _trigger(self):
         if self.engine.up:
-            self.engine.start(self.random.choice(ROOTS), {})
+            self.engine.start(self.random.choice(ROOTS), {"user": self.random.choice(["ann", "bob"])})
 
     def _launch(self):
         workflow = self.random.choice(ROOTS[:2])

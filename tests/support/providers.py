@@ -35,7 +35,7 @@ class Providers:
     """Answers for OpenAI, Anthropic and Gemini alike. Serve it with `Server`, or call it."""
 
     def __init__(self, latency=0, sleep=lambda span: time.sleep(span / 1000)):
-        self.latency, self._sleep = latency, sleep  # in milliseconds
+        self.latency, self.sleep = latency, sleep  # in milliseconds
         self.requests = []
         self.paid_at = []  # when each paid call arrived, in seconds
         self.bill = Decimal(0)
@@ -50,7 +50,7 @@ class Providers:
         if response := self.override(request):
             return response
         if routed := provider_routes.answer(request):
-            self._charge(routed[1])
+            self.charge(routed[1])
             return routed[0]
         if request.method == "GET" and "/responses/" in request.path:
             return self._responses(request, {}, "gpt-4o-mini", "resp_1")
@@ -60,12 +60,12 @@ class Providers:
         named = re.search(r"/models/([^:]+):", request.path)
         model = named[1] if named else body.get("model", "gpt-4o-mini")
         model = "gpt-4o-mini" if "/deployments/" in request.path else model
-        self._charge(price(model))
-        self._sleep(self.latency)
+        self.charge(price(model))
+        self.sleep(self.latency)
         answer = self._gemini if named else getattr(self, f"_{request.path.rpartition('/')[2]}")
         return answer(request, body, model, f"mock{next(self._ids)}")
 
-    def _charge(self, cost):
+    def charge(self, cost):
         if cost:
             with self._lock:
                 self.bill += cost
@@ -78,7 +78,7 @@ class Providers:
         def paced():
             for text in texts:
                 yield text
-                self._sleep(self.pace)
+                self.sleep(self.pace)
             self.streams_ended_at.append(time.time())
 
         return Response(

@@ -60,6 +60,7 @@ HANDLERS = {
     "functions/rollup": triggers.roll_up,
     "functions/alerts": triggers.alert,
 }
+METERING = ("functions/logs", "functions/terminate", "functions/gate")
 STREAM_READERS = list(template.triggers("DynamoDB"))
 
 
@@ -363,6 +364,10 @@ class Rig:
             return do()
         if current.dead:
             raise Crash
+        if current.function in METERING and operation in ("query", "delete_item"):
+            assert operation == "query" and "SPEND#" in str(request), (
+                f"{current.function}'s role forbids this"
+            )
         self.calls.append((service, operation, request))
         try:
             return self.io(service, operation, request, do)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from threading import Barrier, Event
@@ -17,8 +19,8 @@ from runcap.domain.secrets import Secrets
 from runcap.environment import AwsEnvironment
 from runcap.store import ledger
 from runcap.store.ledger import INLINE_STEPS
-from runcap.usecases import access, configuration
-from runcap.web import machine
+from runcap.usecases import access, budgets, configuration
+from runcap.web import gate, machine
 from runcap_cli.config_file import parse_config
 from runcap_cli.local import gateway
 from runcap_cli.local.server import Request, Server
@@ -26,6 +28,7 @@ from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine
 from tests.support import aws, template
 from tests.support.local import eventually
+from tests.support.provider_routes import json_response
 from tests.system.ministack import Ministack
 
 CONFIG = b"prices: {services: {metered: {price: 1}}}"  # a dollar for each unit of size
@@ -224,3 +227,38 @@ def test_without_a_retry_the_reconciler_counts_a_step_that_was_stored(site, earl
         subject.end()
         subject.assert_has(expected)
     assert repairs
+
+
+def test_two_hundred_runs_in_parallel_functions_spend_a_budget_and_one_call_at_most(site):
+    sent, finished = [], Event()
+
+    def provider(request):
+        sent.append(request)
+        time.sleep(1)
+        return json_response({"model": "gpt-4o", "usage": {"prompt_tokens": 0, "completion_tokens": 11_000}})
+
+    def call(execution):
+        path = f"/{key}/{execution.id}/openai/v1/chat/completions"
+        event = gateway.to_event(Request("POST", path, "", {}, b'{"model": "gpt-4o"}'))
+        return gate.handle(Function(site), event)["statusCode"]
+
+    key, executions = (
+        access.create_key(site.app, "gate", "gate")[1],
+        [site.engine.start("held", finished) for _ in range(200)],
+    )
+    with Server(provider) as upstream, ThreadPoolExecutor(len(executions)) as pool:
+        more = (
+            f"\nproviders: {{openai: {{url: '{upstream.url}'}}}}\nbudgets: [{{period: month, max_cost: 5}}]"
+        )
+        config = parse_config(CONFIG + more.encode())
+        configuration.apply(site.app, config, revision=None, on_edit="overwrite", dry_run=False)
+        statuses = list(pool.map(call, executions))
+    finished.set()
+    (budget,) = budgets.statuses(site.app, config)
+    print(f"{len(sent)} calls of $0.11 went out, and the answers were {Counter(statuses)}")
+    assert (len(sent), statuses.count(200), budget.spent, budget.use.load.calls) == (
+        46,
+        46,
+        506 * DOLLAR // 100,
+        0,
+    )

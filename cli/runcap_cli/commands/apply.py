@@ -26,7 +26,7 @@ def apply(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
     console_edits: Annotated[
         OnEdit | None,
-        typer.Option(help="What to do where the file differs from a limit set in the console."),
+        typer.Option(help="What to do where the file differs from a limit or budget set in the console."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask in a terminal.")] = False,
     as_json: AsJson = False,

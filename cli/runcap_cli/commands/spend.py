@@ -22,6 +22,7 @@ from runcap_cli.commands.terminal import (
     say_json,
     say_table,
     styled,
+    warn,
 )
 
 if TYPE_CHECKING:
@@ -75,18 +76,45 @@ def budgets(as_json: AsJson = False) -> None:
         return
     rows = [
         [
-            _target(budget),
+            _target(budget) + (f", each {budget.per}" if budget.per else ""),
             budget.period,
             dollars(budget.cost_consumed),
             dollars(budget.max_cost),
-            styled("spent", "red") if budget.spent else "open",
+            _state(budget),
             budget.mode,
+            budget.runs_out_at and local_time(budget.runs_out_at),
             local_time(budget.ends_at),
         ]
         for budget in found
     ]
-    headers = ["For", "Period", ">Spent", ">Of", "State", "Mode", "Starts again"]
-    say_table(headers, rows, "No budgets. Add them under `budgets` in runcap.yaml.")
+    headers = ["For", "Period", ">Spent", ">Of", "State", "Mode", "Runs out", "Starts again"]
+    say_table(headers, rows, "No budgets. Add them in the console, or under `budgets` in runcap.yaml.")
+    for budget in found:
+        if budget.exempt:
+            observed = ", ".join(each or "all that follow `defaults`" for each in budget.exempt)
+            say(f"\nThe budget for {_target(budget)} does not stop observed workflows: {observed}.")
+        if budget.end_users:
+            _say_end_users(budget)
+
+
+def _state(budget: BudgetView) -> object:
+    if budget.per:
+        return f"spent by {budget.end_users_spent:,} of {budget.end_users_seen:,}"
+    return styled("spent", "red") if budget.spent else "open"
+
+
+def _say_end_users(budget: BudgetView) -> None:
+    over = styled("refused" if budget.mode == "enforce" else "over", "red")
+    rows = [
+        [
+            "(expired)" if each.value is None else each.value or "(none)",
+            dollars(each.cost_consumed),
+            over if each.spent else None,
+        ]
+        for each in budget.end_users
+    ]
+    say(f"\nWho has spent most this {budget.period}, of {_target(budget)}:")
+    say_table([budget.per or "", ">Spent", ""], rows, "")
 
 
 def _target(item: BudgetView | PauseView) -> str:
@@ -98,7 +126,9 @@ def _target(item: BudgetView | PauseView) -> str:
 def pause(
     workflow: Workflow = None,
     client: Client = None,
-    reason: Annotated[str | None, typer.Option(help="Shown to whatever is refused.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(help="Shown in the console, and in each stopped run's trail.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Refuse all spending, or one workflow's or client's. A run stops when it next spends."""
@@ -116,3 +146,8 @@ def _say_pauses(pauses: list[PauseView], as_json: bool) -> None:
     else:
         rows = [[_target(each), each.since and local_time(each.since), each.text] for each in pauses]
         say_table(["Paused", "=Since", "Why"], rows, "Nothing is paused.")
+        for workflow in dict.fromkeys(workflow for each in pauses for workflow in each.out_of_reach):
+            warn(
+                f"A pause cannot reach all of workflow {workflow}, which has calls that do not pass runcap."
+                f" To stop what is running: runcap runs terminate --workflow {workflow}"
+            )

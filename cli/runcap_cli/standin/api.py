@@ -168,6 +168,7 @@ def _workflow(workflow: Workflow) -> dict[str, Any]:
         "id": workflow.id,
         "name": workflow.name or workflow.id,
         "active": True,
+        "tags": [{"name": tag} for tag in workflow.tags],
         "nodes": workflow.definition,
         "settings": {} if workflow.saves else {"saveDataSuccessExecution": "none"},
     }

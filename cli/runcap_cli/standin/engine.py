@@ -52,6 +52,7 @@ class Workflow:
     hidden: bool = False  # from the API key's user
     error_workflow: str | None = None
     is_large: bool = False  # its executions' data is past n8n's display limit
+    tags: Sequence[str] = ()
     definition: list[dict[str, Any]] = field(default_factory=list)  # its nodes, as n8n's API would list them
 
     def __post_init__(self) -> None:

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runcap.domain.config import Config
 from runcap.domain.controls import Controls
-from runcap.domain.executions import Ancestor, ExecutionLink, ExecutionSnapshot, LingeringNode, Origin
+from runcap.domain.executions import (
+    Ancestor,
+    ExecutionLink,
+    ExecutionSnapshot,
+    LingeringNode,
+    Origin,
+    WorkflowLabels,
+)
 from runcap.domain.holds import Precedent
 from runcap.domain.keys import AccessKey
 from runcap.domain.run import Run
@@ -77,8 +84,8 @@ class WarmCache:
         self._lingering_nodes = ExpiringMap[list[LingeringNode]](now, DAY, size=1000)
         self._histories = ExpiringMap["History"](now, MINUTE, size=1000)
         self._precedents = ExpiringMap[Precedent](now, 10 * MINUTE)
-        self._node_names = ExpiringMap[dict[str, str]](now, 5 * MINUTE, size=1000)
-        self._unnamed_nodes = ExpiringMap[bool](now, 30 * SECOND, size=1000)
+        self._labels = ExpiringMap[WorkflowLabels](now, MINUTE, size=5000)
+        self._counters = ExpiringMap[int](now, 2 * SECOND)
         self._writes = ExpiringMap[bool](now, HOUR)
 
     def controls(self) -> Controls:
@@ -185,15 +192,18 @@ class WarmCache:
         """Spare the next such calls a read, and the cheaper ones a write."""
         return self._precedents.put(precedent, likeness)
 
-    def node_name(self, workflow: str, node_id: str, fetch: Callable[[], dict[str, str]]) -> str:
-        """A node's name, or "". Its workflow is fetched again for a new node, but not at every call."""
-        names = self._node_names.get(workflow) or {}
-        if node_id not in names and not self._unnamed_nodes.get((workflow, node_id)):
-            names = self._node_names.put(
-                fetch() or self._node_names.get(workflow, stale=True) or {}, workflow
-            )
-            self._unnamed_nodes.put(True, (workflow, node_id))
-        return names.get(node_id, "")
+    def workflow_labels(self, workflow: str, *, stale: bool = False) -> WorkflowLabels | None:
+        """A workflow's client and node names, as they stood within the last minute."""
+        return self._labels.get(workflow, stale=stale)
+
+    def remember_workflow_labels(self, workflow: str, labels: WorkflowLabels) -> WorkflowLabels:
+        """Spare n8n the question at each run and each call."""
+        return self._labels.put(labels, workflow)
+
+    def counter_spent(self, name: str, fetch: Callable[[], int]) -> int:
+        """What an end user had spent, within the last two seconds."""
+        known = self._counters.get(name)
+        return self._counters.put(fetch(), name) if known is None else known
 
     def origin(self, snapshot: ExecutionSnapshot, fetch: Callable[[], Origin | None]) -> Origin | None:
         """Where an execution came from. Its data can be megabytes, so that is fetched once."""

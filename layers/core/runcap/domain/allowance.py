@@ -49,5 +49,7 @@ def allowance(config: Config, workflow: str | None, now: int) -> Counter | None:
     limits = [entry.max_cost for entry in config.all_entries if entry.max_cost is not None]
     since = window_start(now)
     return (
-        Counter(NAME_PREFIX + (workflow or ""), since, since + REFILLS_EVERY, max(limits)) if limits else None
+        Counter(f"{NAME_PREFIX}{workflow or ''}|{since}", since, since + REFILLS_EVERY, max(limits))
+        if limits
+        else None
     )

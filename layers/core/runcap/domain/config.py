@@ -50,6 +50,12 @@ def _id_from_address(value: object) -> object:
     return address[1] if address else value
 
 
+def _path_from_expression(value: object) -> object:
+    """n8n's editor gives a field as `{{ $json.body.user }}`."""
+    expression = re.fullmatch(r"\s*=?(?:\{\{)?\s*\$json\.(\S+?)\s*(?:\}\})?\s*", str(value))
+    return expression[1] if expression else value
+
+
 def _known_zone(name: str) -> str:
     import zoneinfo  # not at the top: /logs loads this module
 
@@ -82,11 +88,19 @@ WorkflowId = Annotated[
     _like(WORKFLOW_ID, "an n8n workflow id (the last part of its address in n8n)"),
 ]
 Mode = Annotated[Literal["enforce", "observe"], _spelt({"enforced": "enforce", "observed": "observe"})]
-Period = Annotated[Literal["day", "month"], _spelt({"daily": "day", "monthly": "month"})]
+Period = Annotated[
+    Literal["hour", "day", "week", "month"],
+    _spelt({"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}),
+]
 _NoneIsNoLimit = BeforeValidator(_none_as_null)
 Client = Annotated[str, _like(r"[^\x00-\x1f]{1,100}", "a name of 1 to 100 characters")]
 _WebhookPath = Annotated[str, _like(r"/?[\w-][\w./-]*", "a webhook's path, such as lead-research")]
 _ProviderName = Annotated[str, _like(r"[a-z0-9_-]{1,40}", "a name of lower-case letters, digits, - and _")]
+_FieldPath = Annotated[
+    str,
+    BeforeValidator(_path_from_expression),
+    _like(r"(?=.{1,100}$)[\w-]+(\.[\w-]+)*", "a field with dots, such as sessionId or message.from.id"),
+]
 _SizeField = Annotated[
     str, _like(r"(request|reply)(\.[^.]+)+", "a field, such as request.text or reply.usage.credits")
 ]
@@ -181,9 +195,9 @@ class Target(Section):
             raise ValueError("names both a workflow and a client; choose one")
         return self
 
-    def covers(self, workflow: str | None, client: str | None) -> bool:
-        """Whether this spender falls under it."""
-        return self.workflow in (None, workflow) and self.client in (None, client)
+    def covers(self, workflows: Iterable[str | None], client: str | None) -> bool:
+        """Whether spending by this client, within these workflows, falls under it."""
+        return self.workflow in (None, *workflows) and self.client in (None, client)
 
     @property
     def is_everything(self) -> bool:
@@ -204,6 +218,18 @@ class Budget(Target):
     period: Period
     max_cost: Money
     mode: Mode = "enforce"
+    per: _FieldPath | None = None  # in the item that triggers a run. Each value has the whole allowance
+
+    @property
+    def is_enforced(self) -> bool:
+        """It refuses spending, and does not only alert."""
+        return self.mode == "enforce"
+
+    @property
+    def place(self) -> str:
+        """Its name where configurations are compared. All but its amount is in it."""
+        per, mode = f".per {self.per}" if self.per else "", "" if self.is_enforced else ".observe"
+        return f"budgets.{self.label}.{self.period}{per}{mode}"
 
 
 class Alerts(Section):
@@ -296,6 +322,41 @@ class Config(Section):
     def entry(self, workflow: str | None) -> Entry:
         """The workflow's settings, with `defaults` filled in."""
         return self._entries.get(workflow or "", self.defaults)
+
+    def own_client(self, workflow: str) -> str | None:
+        """The client that the workflow's own entry names."""
+        return self.workflows[workflow].client if workflow in self.workflows else None
+
+    def tagged_client(self, tag: str | None) -> str | None:
+        """The client that a workflow's tag names, spelt as the configuration spells it."""
+        return self._client_spellings.get(tag.casefold(), tag) if tag else None
+
+    @cached_property
+    def _client_spellings(self) -> dict[str, str]:
+        named = [*(budget.client for budget in self.budgets if budget.client), *sorted(self.clients)]
+        return {client.casefold(): client for client in named}
+
+    def entry_with_tag(self, workflow: str, tag: str | None) -> Entry:
+        """As `entry`, for a workflow with this client's tag, which comes before `defaults`."""
+        client = None if self.own_client(workflow) else self.tagged_client(tag)
+        return self.entry(workflow).model_copy(update={"client": client}) if client else self.entry(workflow)
+
+    @cached_property
+    def _budgets_by_target(self) -> dict[tuple[str | None, str | None], list[Budget]]:
+        found: dict[tuple[str | None, str | None], list[Budget]] = {}
+        for budget in self.budgets:
+            found.setdefault((budget.workflow, budget.client), []).append(budget)
+        return found
+
+    def budgets_covering(self, workflows: Iterable[str], client: str | None) -> list[Budget]:
+        """The budgets on this client's spending within these workflows, the narrowest first."""
+        targets = dict.fromkeys([*((workflow, None) for workflow in workflows), (None, client), (None, None)])
+        return [budget for target in targets for budget in self._budgets_by_target.get(target, ())]
+
+    @cached_property
+    def end_user_paths(self) -> frozenset[str]:
+        """Each `per` that a budget has."""
+        return frozenset(budget.per for budget in self.budgets if budget.per)
 
     def first_configured(self, workflows: Iterable[str | None]) -> str | None:
         """The first of these that has an entry of its own."""

@@ -80,6 +80,13 @@ class LingeringNode(NamedTuple):
     is_circus_agent: bool = False  # whose requests runcap sees, if the run is gated
 
 
+class WorkflowLabels(NamedTuple):
+    """The little that calls need of their workflow's definition."""
+
+    client: str | None  # by its tag
+    node_names: dict[str, str]  # by id
+
+
 class Ancestor(NamedTuple):
     """An execution on the way up from a sub-workflow or retry to its root."""
 
@@ -122,6 +129,12 @@ class ExecutionLink(ExecutionIdentity):
     """From an execution to its run. Without a workflow it is provisional."""
 
     run: str
+    within: list[str] = []  # of a sub-workflow: the workflows below its run's, down to its own
+
+    @property
+    def sub_workflows(self) -> list[str]:
+        """As `within`, which a link from before format 3 lacks."""
+        return self.within or ([self.workflow] if self.role == "child" and self.workflow else [])
 
 
 class Execution(ExecutionIdentity):

@@ -2,7 +2,6 @@
 
 from pydantic import BaseModel
 
-from runcap.domain.counters import Counter
 from runcap.domain.steps import Step
 from runcap.domain.usage import Order
 
@@ -13,6 +12,5 @@ class HeldCall(BaseModel):
     run: str
     step: Step  # at its estimate
     likeness: str
-    counters: list[Counter] = []
     order: Order | None = None
     is_spilled: bool = False  # its hold is not on the run's own record

@@ -49,6 +49,13 @@ class Launch(BaseModel):
     refusal: str | None = None
 
 
+class EndUser(BaseModel):
+    """Who a run is for. The value is personal data, and is kept nowhere but here."""
+
+    hash: str
+    value: str
+
+
 class Run(BaseModel):
     """One top-level execution with its sub-workflows and retries, which spend from one tally."""
 
@@ -60,6 +67,7 @@ class Run(BaseModel):
     untraced: bool = False  # n8n saved too few of its ancestors to show whether it is part of another run
     collects_until: int | None = None  # it has no execution, and only collects gate calls that have none
     launch: Launch | None = None
+    end_users: dict[str, EndUser] = Field(default_factory=dict)  # by the `per` of each budget that has asked
     executions: list[Execution] = Field(default_factory=list)
     forgotten: int = 0  # ended children dropped from `executions`
     started_at: int | None = None
@@ -135,7 +143,10 @@ class Run(BaseModel):
     @property
     def owner(self) -> Owner | None:
         """Whom its steps are attributed to."""
-        return Owner(workflow=self.workflow, client=self.terms.client) if self.workflow else None
+        if self.workflow is None:
+            return None
+        end_users = {path: each.hash for path, each in self.end_users.items()}
+        return Owner(workflow=self.workflow, client=self.terms.client, end_users=end_users)
 
     def execution(self, execution_id: str) -> Execution | None:
         """The execution with this id, if the record has it."""
@@ -287,7 +298,7 @@ class Run(BaseModel):
     def cost_basis(self) -> CostBasis:
         """How far its cost can be trusted."""
         tally = self.tally
-        has_called = tally.steps > 0 or tally.in_flight > 0
+        has_called = tally.steps > 0 or tally.in_flight > 0 or tally.refused > 0
         if self.may_have_run and not has_called:
             return "not_metered"
         all_at_gate = "gate" in tally.marks and "logged" not in tally.marks and not self.has_ungated_agents

@@ -1,19 +1,13 @@
-"""Rolled-up spend, calendar periods, and where a budget stands."""
+"""Rolled-up spend, and each workflow's history."""
 
-from collections.abc import Iterable
-from datetime import date, datetime, time, timedelta
+from datetime import date
 from typing import Literal, NamedTuple
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from runcap.domain import money
-from runcap.domain.config import Budget
-from runcap.domain.controls import SpendingBlock
 from runcap.domain.steps import Owner, Step
 
 Dimension = Literal["workflow", "client", "model", "day"]  # that a report groups by
-THRESHOLDS = (50, 80, 100)
 RECENT_RUNS = 50
 
 
@@ -39,16 +33,6 @@ class Spend(NamedTuple):
         return Spend(*(mine + sign * theirs for mine, theirs in zip(self, other, strict=True)))
 
 
-def local_day(at: int, zone: str) -> date:
-    """The date at that moment in the zone."""
-    return datetime.fromtimestamp(at // 1000, ZoneInfo(zone)).date()
-
-
-def next_month(day: date) -> date:
-    """The first day of the following month."""
-    return (day.replace(day=1) + timedelta(days=32)).replace(day=1)
-
-
 def contribution(step: Step, day: date) -> tuple[SpendKey, Spend] | None:
     """Where the step adds to the spend, and how much. None if it adds nothing."""
     if step.moved or step.basis in ("free", "charged_at_gate"):
@@ -57,64 +41,6 @@ def contribution(step: Step, day: date) -> tuple[SpendKey, Spend] | None:
     estimated = step.cost if step.basis == "estimated" else 0
     key = SpendKey(day, owner.workflow, owner.client or "", step.item)
     return key, Spend(step.cost, estimated, 1, step.basis == "unpriced")
-
-
-class BudgetStatus(NamedTuple):
-    """A budget, and what has been spent in its present period."""
-
-    budget: Budget
-    first_day: date
-    ends_at: int
-    spent: int
-
-    @classmethod
-    def of(
-        cls, budget: Budget, month: Iterable[tuple[SpendKey, Spend]], now: int, zone: str
-    ) -> "BudgetStatus":
-        """Work it out from this month's spend."""
-        today = local_day(now, zone)
-        if budget.period == "day":
-            first, after = today, today + timedelta(1)
-        else:
-            first, after = today.replace(day=1), next_month(today)
-        spent = sum(
-            spend.cost
-            for key, spend in month
-            if first <= key.day < after and budget.covers(key.workflow, key.client)
-        )
-        return cls(
-            budget, first, int(datetime.combine(after, time(), ZoneInfo(zone)).timestamp() * 1000), spent
-        )
-
-    @property
-    def name(self) -> str:
-        """The budget, for a sentence."""
-        period = "daily" if self.budget.period == "day" else "monthly"
-        return f"The {period} budget of ${money.to_text(self.budget.max_cost)} for {self.budget.label}"
-
-    @property
-    def consequence(self) -> str:
-        """What follows from its being spent."""
-        return "Spending under it is refused." if self.budget.mode == "enforce" else "It is only observed."
-
-    @property
-    def threshold(self) -> int | None:
-        """The highest percentage worth an alert that the spend has reached."""
-        return max((t for t in THRESHOLDS if self.spent * 100 >= self.budget.max_cost * t), default=None)
-
-    @property
-    def block(self) -> SpendingBlock | None:
-        """What refuses spending, once it is spent."""
-        if self.spent < self.budget.max_cost:
-            return None
-        return SpendingBlock(
-            reason="budget",
-            workflow=self.budget.workflow,
-            client=self.budget.client,
-            text=f"{self.name} is spent.",
-            until=self.ends_at,
-            observe=self.budget.mode == "observe",
-        )
 
 
 class History(BaseModel):

@@ -27,6 +27,7 @@ class Owner(BaseModel):
 
     workflow: str
     client: str | None = None
+    end_users: dict[str, str] = {}  # hashed, by the path that names each
 
 
 class Step(BaseModel):
@@ -51,6 +52,8 @@ class Step(BaseModel):
     notes: list[str] | None = None
     owner: Owner | None = None  # None while its run is provisional
     caller: str | None = None  # at the gate: the workflow that made the call, which may be a child
+    within: list[str] | None = None  # the sub-workflows from its run's workflow down to the one that made it
+    counters: list[str] | None = None  # that the gate held it against, and adds it to
     node_id: str | None = None  # at the gate, if its URL gives it
     # Of a gate call that was answered: a digest of its node, route and model, and of what left its cost open.
     likeness: str | None = None

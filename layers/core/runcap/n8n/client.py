@@ -1,14 +1,14 @@
 """n8n's public API. An answer is live, ended or gone; anything else raises `N8nUnknown`."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 
-from runcap.domain.executions import ExecutionSnapshot, LingeringNode, Origin
+from runcap.domain.executions import ExecutionSnapshot, LingeringNode, Origin, WorkflowLabels
 from runcap.domain.n8n_traits import TOO_OLD, Age
 from runcap.domain.text import clip
 from runcap.domain.units import SECOND
@@ -17,7 +17,7 @@ from runcap.n8n import replies
 from runcap.n8n.connection import Connection
 from runcap.n8n.nodes import lingering_nodes
 from runcap.n8n.replies import NOT_THE_API, body_of, is_not_found
-from runcap.n8n.workflows import WorkflowOutline, outline_of
+from runcap.n8n.workflows import WorkflowOutline, labels_of, outline_of
 
 TIMEOUT = 5 * SECOND
 # A webhook call hangs while n8n has the execution queued, and it runs whether or not we wait.
@@ -54,6 +54,10 @@ class N8n:
         hurried._time_left, hurried._timeout = span, each
         return hurried
 
+    def afresh(self, most: int) -> Self:
+        """A client with time for one more call, of at most `most`, however much this one has used."""
+        return self.within(min(self._timeout, most), each=most)
+
     def find(self, execution_id: str) -> ExecutionSnapshot | None:
         """The execution. None for n8n's own 404, which alone proves nothing: see `read`."""
         row = self._execution(execution_id)
@@ -71,11 +75,19 @@ class N8n:
 
     def origin(self, execution_id: str) -> Origin | None:
         """The execution's parent and launch, from its data. None for n8n's own 404."""
+        row = self._with_data(execution_id)
+        return None if row is None else replies.origin_of(row)
+
+    def trigger_values(self, execution_id: str, paths: Iterable[str]) -> dict[str, str | None]:
+        """These fields of the item that triggered the execution, as text. None for one that it lacks."""
+        return replies.trigger_values(self._with_data(execution_id) or {}, paths)
+
+    def _with_data(self, execution_id: str) -> dict[str, Any] | None:
         # Past n8n's size limit the data is left out, and a sub-workflow would seem to have no parent.
         row = self._execution(execution_id, includeData="true")
         if row and row.get("dataTooLargeToDisplay"):
-            row = self._execution(execution_id, includeData="true", ignoreDataSizeLimit="true")
-        return None if row is None else replies.origin_of(row)
+            return self._execution(execution_id, includeData="true", ignoreDataSizeLimit="true")
+        return row
 
     def lingering_nodes(self, execution_id: str, gate_url: str) -> list[LingeringNode]:
         """The nodes that can outlast a cancel, in the very version of the workflow that it ran."""
@@ -153,6 +165,10 @@ class N8n:
         """The workflow's definition. None for n8n's own 404."""
         reply = self._call("GET", f"/workflows/{quote(workflow_id, safe='')}", excludePinnedData="true")
         return None if is_not_found(reply) else body_of(reply, "workflow:read")
+
+    def labels(self, workflow_id: str) -> WorkflowLabels:
+        """The workflow's client and its nodes' names. One that n8n lacks has none."""
+        return labels_of(self.workflow(workflow_id) or {})
 
     def outlines(self) -> list[WorkflowOutline]:
         """Every workflow that is not archived."""

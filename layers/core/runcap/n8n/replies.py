@@ -1,11 +1,13 @@
 """Reads n8n's replies. Whatever is not plainly understood is `N8nUnknown`."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 import httpx
 
 from runcap.domain.executions import LIVE_STATUSES, ExecutionSnapshot, Origin, parse_execution_id
+from runcap.domain.fields import value_at
 from runcap.domain.wording import STORE_N8N_KEY
 from runcap.errors import N8nUnknown, N8nUnreachable
 
@@ -115,6 +117,21 @@ def origin_of(row: dict[str, Any]) -> Origin:
         parent_workflow=_dig(data, "parentExecution", "workflowId"),
         launched_run=next((label[:64] for label in labels if isinstance(label, str)), None),
     )
+
+
+def trigger_values(row: dict[str, Any], paths: Iterable[str]) -> dict[str, str | None]:
+    """Only these fields of the trigger's item leave this function."""
+    ran = _dig(row, "data", "resultData", "runData")
+    first_runs = [_dig(runs, 0) for runs in ran.values()] if isinstance(ran, dict) else []
+    # The trigger is the first node that had no source. Until progress is saved, it waits on the stack.
+    sourceless = [each for each in first_runs if isinstance(each, dict) and not any(each.get("source") or ())]
+    waiting = _dig(row, "data", "executionData", "nodeExecutionStack", 0)
+    trigger = min(sourceless, key=lambda each: each.get("executionIndex") or 0, default=waiting)
+    values = {path: value_at(_dig(trigger, "data", "main", 0, 0, "json"), path) for path in paths}
+    return {
+        path: str(value) if isinstance(value, str | int | float) and value != "" else None
+        for path, value in values.items()
+    }
 
 
 def _dig(value: Any, *path: str | int) -> Any:

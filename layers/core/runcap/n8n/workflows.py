@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from runcap.domain.executions import WorkflowLabels
 from runcap.domain.fields import objects_at
 from runcap.domain.text import clip
 
@@ -13,6 +14,7 @@ _MODEL_NODE = re.compile(
 )
 _PROVIDERS = {"azure": "azure", "openai": "openai", "anthropic": "anthropic", "gemini": "google"}
 _CALLS_WORKFLOW = ("n8n-nodes-base.executeWorkflow", "@n8n/n8n-nodes-langchain.toolWorkflow")
+_CLIENT_TAG = re.compile(r"\s*client\s*:\s*([^\x00-\x20][^\x00-\x1f]*?)\s*", re.IGNORECASE)
 _WAITS = ("n8n-nodes-base.wait", "n8n-nodes-base.form")
 
 
@@ -36,6 +38,7 @@ class WorkflowOutline(NamedTuple):
     saves: bool  # its executions, unless n8n's own setting says otherwise
     children: list[str]
     webhook: str | None
+    client: str | None  # by its tag
 
     @property
     def has_paid_nodes(self) -> bool:
@@ -65,13 +68,22 @@ def outline_of(workflow: dict[str, Any]) -> WorkflowOutline:
         saves=(workflow.get("settings") or {}).get("saveDataSuccessExecution") != "none",
         children=[child for child in children if child],
         webhook=next((_literal(p.get("path")) for p in posts), None),
+        client=_tagged_client(workflow),
     )
 
 
-def node_names(workflow: dict[str, Any]) -> dict[str, str]:
-    """Each node's name by its id, in the published version or else in the draft."""
+def labels_of(workflow: dict[str, Any]) -> WorkflowLabels:
+    """A node's name is that in the published version, or else in the draft."""
     nodes = objects_at(workflow, "nodes") + objects_at(workflow, "activeVersion.nodes")
-    return {str(node.get("id")): clip(str(node.get("name")), 120) for node in nodes}
+    return WorkflowLabels(
+        _tagged_client(workflow), {str(n.get("id")): clip(str(n.get("name")), 120) for n in nodes}
+    )
+
+
+def _tagged_client(workflow: dict[str, Any]) -> str | None:
+    """Of several such tags, the first in alphabetical order."""
+    tags = (_CLIENT_TAG.fullmatch(str(tag.get("name"))) for tag in objects_at(workflow, "tags"))
+    return min((clip(tag[1], 100) for tag in tags if tag), default=None)
 
 
 def _model_node(name: str, kind: str, parameters: dict[str, Any]) -> ModelNode:

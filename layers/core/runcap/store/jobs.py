@@ -4,7 +4,7 @@ from runcap.domain.held_call import HeldCall
 from runcap.domain.text import digest
 from runcap.domain.units import DAY
 from runcap.store.table import Table, document
-from runcap.store.writes import ItemKey
+from runcap.store.writes import PRESENT, Change, ItemKey
 
 
 def _key(provider: str, job: str) -> ItemKey:
@@ -24,8 +24,8 @@ class Jobs:
     def get(self, provider: str, job: str) -> HeldCall | None:
         """The call that started the job, until that is forgotten."""
         item = self._table.get(_key(provider, job))
-        return HeldCall.model_validate_json(item["doc"]) if item else None
+        return HeldCall.model_validate_json(item["doc"]) if "doc" in item else None
 
     def forget(self, provider: str, job: str) -> None:
-        """Once it has been charged."""
-        self._table.delete(_key(provider, job))
+        """Once it has been charged. The gate may delete nothing, so the record is left to expire."""
+        self._table.update(_key(provider, job), Change(remove=["doc"]), PRESENT)

@@ -5,15 +5,18 @@ A step is added in one transaction with its entry in the run's timeline, which i
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from typing import NamedTuple
 
+from runcap.domain.budgets import left_to_count
+from runcap.domain.config import Config
 from runcap.domain.spend import History, Spend, SpendKey, contribution
 from runcap.domain.steps import Step
+from runcap.store import counters
 from runcap.store.layout import born, parts_of
-from runcap.store.table import FORMAT, MAX_SORT_KEY_BYTES, Table, document
+from runcap.store.table import FORMAT, MAX_SORT_KEY_BYTES, MAX_TRANSACTION_WRITES, Table, document
 from runcap.store.writes import (
     ABSENT,
     Change,
@@ -25,8 +28,8 @@ from runcap.store.writes import (
     equals,
 )
 
-# A transaction takes 100 writes: an entry per step, and at most two rows of spend.
-STEPS_PER_TRANSACTION = 33
+# A transaction takes 100 writes: an entry for each step, with its rows of spend and its budgets' counters.
+STEPS_PER_TRANSACTION = 48
 _COUNTERS = "cesu"  # the fields of `Spend`
 
 
@@ -67,23 +70,36 @@ class Rollups:
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def post(self, postings: Iterable[Posting]) -> None:
-        """Add each step to its day once. One that has since gained an owner or moved is corrected."""
+    def post(self, postings: Iterable[Posting], config: Config) -> None:
+        """Add each step to its day and budgets once, and correct one that has gained an owner or moved."""
         latest = list(
             {posting.key: posting for posting in sorted(postings, key=lambda p: _stage(p.step))}.values()
         )
         for start in range(0, len(latest), STEPS_PER_TRANSACTION):
-            batch, entries = latest[start : start + STEPS_PER_TRANSACTION], dict[ItemKey, Item]()
-            # Nearly every step is new, so the entries are read only after a condition has failed.
-            while batch and self._table.transact(self._writes(batch, entries)):
+            self._post(latest[start : start + STEPS_PER_TRANSACTION], {}, config)
+
+    def _post(self, batch: list[Posting], entries: dict[ItemKey, Item], config: Config) -> None:
+        while batch:
+            writes = self._writes(batch, entries, config)
+            if len(writes) > MAX_TRANSACTION_WRITES and len(batch) > 1:
+                self._post(batch[len(batch) // 2 :], entries, config)
+                batch = batch[: len(batch) // 2]
+            elif self._table.transact(writes):
+                # Nearly every step is new, so the entries are read only after a condition has failed.
                 entries = {(e["pk"], e["sk"]): e for e in self._table.get_many(p.key for p in batch)}
                 batch = [p for p in batch if p.key not in entries or entries[p.key]["stage"] < _stage(p.step)]
+            else:
+                return
 
-    def _writes(self, batch: list[Posting], entries: dict[ItemKey, Item]) -> list[Write]:
+    def _writes(self, batch: list[Posting], entries: dict[ItemKey, Item], config: Config) -> list[Write]:
         writes: list[Write] = []
         rows: dict[ItemKey, dict[int, Spend]] = defaultdict(lambda: defaultdict(Spend))
+        amounts, upkeep = Counter[str](), dict[str, tuple[int, str]]()
 
-        def add(step: Step, day: date, sign: int) -> None:
+        def add(run: str, step: Step, day: date, sign: int) -> None:
+            for name, until, amount in left_to_count(config, step):
+                amounts[name] += sign * amount
+                upkeep[name] = max(upkeep.get(name, (0, "")), (until, run))
             found = contribution(step, day)
             if found:
                 spend_key, spend = found
@@ -95,20 +111,22 @@ class Rollups:
             entry = entries.get(posting.key)
             if entry:
                 day, condition = date.fromisoformat(entry["on_day"]), equals("stage", entry["stage"])
-                add(Step.model_validate_json(entry["doc"]), day, -1)
-            add(posting.step, day, 1)
+                add(posting.run, Step.model_validate_json(entry["doc"]), day, -1)
+            add(posting.run, posting.step, day, 1)
             item = {"doc": document(posting.step), "stage": _stage(posting.step), "on_day": day.isoformat()}
             writes.append(Put(posting.key, item | {"expires": posting.expires}, condition))
         for key, days in rows.items():
-            amounts: Item = {
+            added: Item = {
                 f"{counter}{day}": amount
                 for day, spend in days.items()
                 for counter, amount in zip(_COUNTERS, spend, strict=True)
                 if amount
             }
-            if amounts:
-                writes.append(Update(key, Change(set={"fmt": FORMAT}, add=amounts)))
-        return writes
+            if added:
+                writes.append(Update(key, Change(set={"fmt": FORMAT}, add=added)))
+        return writes + [
+            counters.addition(name, amount, *upkeep[name]) for name, amount in amounts.items() if amount
+        ]
 
     def month(self, month: date) -> Iterator[tuple[SpendKey, Spend]]:
         """All the spend of the month that this day is in."""

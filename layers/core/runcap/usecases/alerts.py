@@ -36,6 +36,7 @@ _KINDS = {
     "budget_50": ("Budget at 50%", "budgets"),
     "budget_80": ("Budget at 80%", "budgets"),
     "budget_100": ("Budget spent", "budgets"),
+    "end_user_spent": ("An end user's allowance is spent", "budgets"),
     "test": ("Test alert", ""),
 }
 _OTHER_KIND = ("Alert", "")

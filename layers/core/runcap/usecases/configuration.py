@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from runcap.domain.config import Config, Entry
+from runcap.domain.budgets import without_a_ceiling
+from runcap.domain.config import Budget, Config, Entry
 from runcap.errors import Conflict, Unavailable
 from runcap.services import Services
 from runcap.store.settings import StoredConfig
@@ -49,15 +50,22 @@ def apply(app: Services, config: Config, *, revision: int | None, on_edit: OnEdi
             warnings += _save(app, stored)
         warnings += _subscribe(app, config.alerts.email)
     # Last, so that a slow n8n cannot delay a new limit.
-    return Applied(changes, stored.revision, warnings + known_names.warnings_about(app, config))
+    return Applied(
+        changes,
+        stored.revision,
+        [*warnings, *without_a_ceiling(config, config.budgets), *known_names.warnings_about(app, config)],
+    )
 
 
 def _with_console_edits(config: Config, stored: StoredConfig) -> tuple[Config, dict[str, str]]:
     old, new = _flat(stored.config), _flat(config)
-    kept = {place: actor for place, actor in stored.edited.items() if old.get(place) != new.get(place, UNSET)}
+    kept = {p: actor for p, actor in stored.edited.items() if old.get(p, UNSET) != new.get(p, UNSET)}
     for place in kept:
-        _, workflow, field = place.split(".")
-        config = _with_entry(config, workflow, {field: old[place]})
+        if place.startswith("budgets."):
+            config = _with_budget(config, place, budgets_by_place(stored.config).get(place))
+        else:
+            _, workflow, field = place.split(".")
+            config = _with_entry(config, workflow, {field: old[place]})
     return config, kept
 
 
@@ -98,6 +106,37 @@ def set_limits(app: Services, workflow: str, fields: dict[str, Any], actor: str)
     return config.entry(workflow)
 
 
+def set_budget(app: Services, place: str | None, budget: Budget | None, actor: str) -> list[str]:
+    """Put a budget in place of the one at `place`. With no place it is new, and with no budget that goes."""
+    stored = app.settings.config()
+    present = budgets_by_place(stored.config)
+    if place and place not in present:
+        raise Conflict("That budget has been changed or removed meanwhile.")
+    if budget and budget.place in present and budget.place != (place or "").rstrip("+"):
+        raise Conflict("There is such a budget already. Change that one.")
+    config = _with_budget(stored.config, place, budget)
+    edited = {change.place: actor for change in _changes(stored, config)}
+    warnings = _save(app, StoredConfig(config, stored.revision + 1, stored.edited | edited))
+    return warnings + list(without_a_ceiling(config, [budget] if budget else []))
+
+
+def budgets_by_place(config: Config) -> dict[str, Budget]:
+    """Of two that differ only in amount, the later has a `+` after its place."""
+    found: dict[str, Budget] = {}
+    for budget in config.budgets:
+        place = budget.place
+        while place in found:
+            place += "+"
+        found[place] = budget
+    return found
+
+
+def _with_budget(config: Config, place: str | None, budget: Budget | None) -> Config:
+    changed = (budgets_by_place(config) | {place or "": budget}).values()
+    written = [each.model_dump(mode="json", exclude_unset=True) for each in changed if each]
+    return Config.model_validate(config.written() | {"budgets": written})
+
+
 def _with_entry(config: Config, workflow: str, fields: dict[str, Any]) -> Config:
     written = config.written()
     written.setdefault("workflows", {}).setdefault(workflow, {}).update(fields)
@@ -108,7 +147,7 @@ def _save(app: Services, stored: StoredConfig) -> list[str]:
     """Store it, and tell the functions. Returns a warning if only the first could be done."""
     app.settings.save_config(stored)
     try:
-        budgets.refresh(app, announce_config=True)
+        budgets.refresh(app)
     except Unavailable as error:
         return [f"The configuration is stored, but takes effect only at the next sweep. {error}"]
     return []
@@ -124,9 +163,6 @@ def _flat(config: Config) -> dict[str, Any]:
             yield place, value
 
     flat = dict(walk("", config.written() | {"budgets": {}}))
-    for budget in config.budgets:
-        place = f"budgets.{budget.label}.{budget.period}" + (".observe" if budget.mode == "observe" else "")
-        while place in flat:
-            place += "+"
-        flat[place] = budget.model_dump(mode="json")["max_cost"]
-    return flat
+    return flat | {
+        place: each.model_dump(mode="json")["max_cost"] for place, each in budgets_by_place(config).items()
+    }

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from runcap.domain.config import Config
 from runcap.domain.findings import Finding
 from runcap.domain.n8n_traits import OLDEST_SUPPORTED
+from runcap.domain.periods import local_day
 from runcap.domain.run import LIVE_STATES
-from runcap.domain.spend import local_day
 from runcap.domain.units import SECOND
 from runcap.domain.wording import STORE_N8N_KEY
 from runcap.errors import N8nUnknown

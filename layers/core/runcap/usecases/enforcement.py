@@ -1,34 +1,49 @@
 """Turns a breach, a pause or a spent budget into a request to stop, for a run that is calling runcap."""
 
+from collections.abc import Sequence
+
 from runcap.domain import lifecycle
 from runcap.domain.controls import SpendingBlock
 from runcap.domain.run import Run
+from runcap.domain.steps import Step
 from runcap.services import Services
-from runcap.usecases import run_lookup
+from runcap.usecases import end_users, run_lookup
 from runcap.usecases.timers import tell_reconciler
 
 
-def block_on(app: Services, run: Run) -> SpendingBlock | None:
-    """The pause or spent budget that covers the run."""
+def block_on(app: Services, run: Run, within: Sequence[str] = ()) -> SpendingBlock | None:
+    """The pause or spent budget that covers the run's spending, or that of these sub-workflows in it."""
     if run.collects_until:
         return None  # its calls are refused one by one, so that a resume takes effect at once
-    return app.cache.controls().block(run.workflow, run.terms.client, app.now(), observe=run.terms.observe)
+    workflows = [run.workflow, *within] if run.workflow else within
+    shared = app.cache.controls().block(workflows, run.terms.client, app.now(), observe=run.terms.observe)
+    if shared and not shared.observe:
+        return shared
+    own = end_users.block_on(app, run, within)
+    return own if own and not own.observe else shared or own
 
 
-def is_due(app: Services, run: Run, *, spending: bool) -> bool:
-    """Whether there is a reason to stop that the run's record does not have yet."""
+def _block_on_step(app: Services, run: Run, spending: Step | None) -> SpendingBlock | None:
+    return block_on(app, run, spending.within or ()) if spending else None
+
+
+def is_due(app: Services, run: Run, *, spending: Step | None) -> bool:
+    """Whether there is a reason to stop that the run's record does not have yet.
+
+    A pause or a budget is a reason only for a run that is `spending`.
+    """
     if run.stop:
         return False
     if run.unrecorded_breaches(app.now()):
         return True
-    block = block_on(app, run) if spending else None
+    block = _block_on_step(app, run, spending)
     if block is None:
         return False
     was_alerted = block.observe and (run.would_stop is not None or run.provisional)
     return not was_alerted
 
 
-def enforce(app: Services, run: Run, execution_id: str | None, *, spending: bool) -> Run:
+def enforce(app: Services, run: Run, execution_id: str | None, *, spending: Step | None) -> Run:
     """Record any reason to stop. The caller will hear the answer, and gets a moment to end by itself."""
     if _caller_may_be_a_retry(run, app.now()):
         rechecked = run_lookup.recheck(app, run, execution_id)
@@ -36,8 +51,12 @@ def enforce(app: Services, run: Run, execution_id: str | None, *, spending: bool
             run = rechecked
     if run.closed or not is_due(app, run, spending=spending):
         return run
+    return record(app, run, _block_on_step(app, run, spending))
+
+
+def record(app: Services, run: Run, block: SpendingBlock | None) -> Run:
+    """Act on the limits that the run has reached, and on a block that its spending has met."""
     now = app.now()
-    block = block_on(app, run) if spending else None
 
     def check(run: Run) -> None:
         lifecycle.check_limits(run, now, told_to_stop=True)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from runcap.domain import lifecycle, wording
 from runcap.domain.allowance import Subject
+from runcap.domain.budgets import Spender, enforced_counters
 from runcap.domain.config import Config
+from runcap.domain.counters import Counter
 from runcap.domain.executions import ExecutionLink
 from runcap.domain.held_call import HeldCall
 from runcap.domain.keys import RUN_TOKEN_PREFIX, hash_of
@@ -16,15 +18,28 @@ from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.domain.terms import Terms
 from runcap.domain.text import digest
+from runcap.domain.units import SECOND
 from runcap.errors import NotFound, Refused, Throttled, Unauthorized, Unavailable
 from runcap.providers.routes import Call, ProviderRequest, classify
 from runcap.providers.upstream import ProviderReply
 from runcap.services import Services
 from runcap.telemetry import logger
-from runcap.usecases import access, gate_allowance, gate_refusals, gate_relay, node_names, run_lookup
+from runcap.usecases import (
+    access,
+    budgets,
+    clients,
+    end_users,
+    gate_allowance,
+    gate_refusals,
+    gate_relay,
+    run_lookup,
+    workflow_labels,
+)
 from runcap.usecases.gate_admission import Admission
 from runcap.usecases.gate_pricing import Estimate
 from runcap.usecases.retries import pause
+
+END_USER_PATIENCE = 10 * SECOND
 
 
 class GateRequest(NamedTuple):
@@ -46,6 +61,13 @@ class _Caller(NamedTuple):
     workflow: str | None  # that makes the call, which may be a sub-workflow of the run's
     named: str | None = None  # the workflow that the URL names
     node_id: str | None = None
+
+    @property
+    def within(self) -> list[str]:
+        """The sub-workflows that the call is made in. Until n8n describes it, the URL's word stands."""
+        if self.run.provisional:
+            return [self.named] if self.named else []
+        return self.link.sub_workflows if self.link else []
 
 
 def forward(app: Services, request: GateRequest) -> ProviderReply:
@@ -109,6 +131,8 @@ def _caller(app: Services, config: Config, request: GateRequest) -> _Caller:
     run = run_lookup.follow_merge(app, run)
     if run.provisional and named:
         run = app.runs.change_live(run, partial(lifecycle.name_workflow, workflow=named))
+    if link.run != run.id:  # it was provisional, and its link now says where in its family it is
+        link = app.links.get(execution_id) or link
     return _Caller(run, link, link.workflow or named, named, node_id)
 
 
@@ -120,20 +144,24 @@ def _admit(
     call: Call,
     has_gone: Callable[[], bool],
 ) -> tuple[Run, HeldCall]:
-    allowance = gate_allowance.allowance_for(app, config, caller.run, caller.named)
-    has_no_price = call.kind == "unpriceable" and not provider.is_free
-    if has_no_price and (allowance or _cost_is_capped(config, caller.run)):
-        raise gate_refusals.of_unpriceable(app, caller.run, f"{provider.name}/{call.route}")
-    estimate = Estimate(app, config, _new_step(app, caller, provider, call), call)
-    return Admission(app, caller.run, [allowance] if allowance else [], estimate, has_gone).admit()
+    budgets.prepare(app, config)
+    step = _new_step(app, caller, provider, call)
+    run = end_users.identify(app, config, caller.run, step.within or (), END_USER_PATIENCE)
+    is_enforced = gate_allowance.is_enforced(app, config, run, caller.named)
+    spender = Spender.of(run.owner, step.within)
+    if run.provisional and caller.named:
+        spender = spender._replace(client=clients.entry_as_last_known(app, config, caller.named).client)
 
+    def counters_at(at: int) -> list[Counter]:
+        allowance = gate_allowance.allowance_for(config, run, caller.named, at, enforced=is_enforced)
+        of_budgets = enforced_counters(config, spender, at) if is_enforced else []
+        return [*of_budgets, allowance] if allowance else of_budgets
 
-def _cost_is_capped(config: Config, run: Run) -> bool:
-    if run.terms.observe:
-        return False
-    enforced = (budget for budget in config.budgets if budget.mode == "enforce")
-    has_budget = any(budget.covers(run.workflow, run.terms.client) for budget in enforced)
-    return has_budget or run.terms.max_cost is not None
+    if call.kind == "unpriceable" and not provider.is_free:
+        has_cost_limit = run.terms.max_cost is not None and not run.terms.observe
+        if has_cost_limit or counters_at(app.now()):
+            raise gate_refusals.of_unpriceable(app, run, f"{provider.name}/{call.route}")
+    return Admission(app, run, counters_at, Estimate(app, config, step, call), has_gone).admit()
 
 
 def _new_step(app: Services, caller: _Caller, provider: Provider, call: Call) -> Step:
@@ -145,8 +173,11 @@ def _new_step(app: Services, caller: _Caller, provider: Provider, call: Call) ->
         kind="gate",
         execution=caller.link.id if caller.link else None,
         caller=caller.workflow,
+        within=caller.within or None,
         node_id=caller.node_id,
-        node="" if caller.run.provisional else node_names.name_of(app, caller.workflow, caller.node_id),
+        node=""
+        if caller.run.provisional
+        else workflow_labels.node_name(app, caller.workflow, caller.node_id),
         slug=call.service or f"{provider.name}/{route}",
         provider=provider.name,
         model=call.model,
@@ -178,6 +209,7 @@ def _refuse_as_before(app: Services, config: Config, subject: Subject) -> None:
         if run.abort:
             raise Refused(wording.refusal(run))
         workflow, terms = run.workflow or workflow, run.terms
-    block = app.cache.last_controls().block(workflow, terms.client, app.now(), observe=terms.observe)
+    workflows = [each for each in (workflow, subject.workflow) if each]
+    block = app.cache.last_controls().block(workflows, terms.client, app.now(), observe=terms.observe)
     if block and not block.observe:
         raise Refused(wording.refusal_under(block.reason))

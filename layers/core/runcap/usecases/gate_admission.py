@@ -3,10 +3,11 @@
 A hold is written first, and judged after. Writes to one item are in order, so a call sees all earlier holds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from runcap.domain import budgets
 from runcap.domain.counters import Counter, CounterUse
 from runcap.domain.held_call import HeldCall
 from runcap.domain.holds import Account, group_of
@@ -14,15 +15,16 @@ from runcap.domain.limits import LIMITS
 from runcap.domain.run import Run
 from runcap.domain.steps import Hold
 from runcap.domain.units import MINUTE, SECOND
-from runcap.errors import Busy, RuncapError, Throttled
+from runcap.errors import Busy, Refused, RuncapError, Throttled
 from runcap.services import Services
-from runcap.usecases import enforcement, gate_allowance, gate_pricing, gate_refusals, run_lookup
+from runcap.usecases import end_users, enforcement, gate_allowance, gate_pricing, gate_refusals, run_lookup
 from runcap.usecases.gate_pricing import Estimate
 from runcap.usecases.retries import pause, until_done
 
 # A hold outlasts the longest call by this much, so it never expires under one that is still in flight.
 HOLD_MARGIN = 50 * SECOND
 LONGEST_JOB = 30 * MINUTE
+LOST_CALL_IS_CHARGED_WITHIN = 3 * MINUTE
 
 
 class _Cap(Protocol):
@@ -57,7 +59,7 @@ class _RunCap:
 
     def may_spend(self) -> bool:
         run, others = self.run, self.account().others
-        if run.closed or run.abort or enforcement.is_due(self._app, run, spending=True):
+        if run.closed or run.abort or enforcement.is_due(self._app, run, spending=self._estimate.step):
             return False
         return all(limit.has_room(run.terms, run.tally, others) for limit in LIMITS if limit.binds(run.terms))
 
@@ -77,8 +79,8 @@ class _RunCap:
 
 
 class _CounterCap:
-    def __init__(self, app: Services, counter: Counter, estimate: Estimate) -> None:
-        self._app, self.counter, self._estimate = app, counter, estimate
+    def __init__(self, app: Services, counter: Counter, run_id: str, estimate: Estimate) -> None:
+        self._app, self.counter, self._run_id, self._estimate = app, counter, run_id, estimate
         self.amount: int | None = None
         self._use: CounterUse | None = None
 
@@ -92,8 +94,10 @@ class _CounterCap:
         self._use = self._app.counters.use(self.counter, self._app.now())
 
     def take(self, amount: int, expires_at: int) -> None:
-        self.amount, step_id = amount, self._estimate.step.id
-        self._use = self._app.counters.hold(self.counter, step_id, amount, expires_at, self._app.now())
+        self.amount, lapses_at = amount, expires_at + LOST_CALL_IS_CHARGED_WITHIN
+        self._use = self._app.counters.hold(
+            self.counter, self._run_id, self._estimate.step, amount, lapses_at
+        )
 
     def release(self) -> None:
         self._app.counters.release(self.counter, self._estimate.step.id)
@@ -107,15 +111,22 @@ class Admission:
         self,
         app: Services,
         run: Run,
-        counters: Sequence[Counter],
+        counters_at: Callable[[int], list[Counter]],
         estimate: Estimate,
         has_gone: Callable[[], bool],
     ) -> None:
         self._app, self._estimate, self._has_gone = app, estimate, has_gone
         self._run = _RunCap(app, run, estimate)
-        self._counters = [_CounterCap(app, counter, estimate) for counter in counters]
+        self._counters_at, self._at_first = counters_at, dict[_Cap, Account | None]()
+        self._ended_when_refreshed: int | None = None
+        self._choose_counters()
+
+    def _choose_counters(self) -> None:
+        step = self._estimate.step
+        counters = self._counters_at(step.at)
+        self._counters = [_CounterCap(self._app, each, self._run.run.id, self._estimate) for each in counters]
         self._caps: list[_Cap] = [*self._counters, self._run]
-        self._at_first: dict[_Cap, Account | None] = {}
+        step.counters = [counter.name for counter in counters] or None
 
     def admit(self) -> tuple[Run, HeldCall]:
         """Take the call's holds, or leave none behind and raise `Refused`, `Busy` or `Unavailable`."""
@@ -129,7 +140,6 @@ class Admission:
             run=run.id,
             step=step,
             likeness=self._estimate.likeness,
-            counters=[each.counter for each in self._counters],
             order=self._estimate.call.order,
             is_spilled=step.id not in run.tally.holds,
         )
@@ -163,10 +173,13 @@ class Admission:
 
     def _take_holds(self) -> bool:
         self._release_holds()  # of a try that was throttled
-        amounts, step = self._amounts(), self._estimate.step
+        step = self._estimate.step
+        step.at = self._app.now()
+        if any(each.counter.until <= step.at for each in self._counters):  # a period turned as it waited
+            self._choose_counters()
+        amounts = self._amounts()
         if amounts is None:
             return False
-        step.at = self._app.now()
         lasts = LONGEST_JOB if self._estimate.starts_job else self._app.longest_call
         for cap, amount in zip(self._caps, amounts, strict=True):
             cap.take(amount, step.at + lasts + HOLD_MARGIN)
@@ -187,16 +200,33 @@ class Admission:
         self._refuse_if_stopped()
         for each in self._counters:
             account = each.account()
-            if account and account.spent >= each.counter.cap:
-                raise gate_allowance.refusal(self._app, self._run.run, each.counter)
-        # Read last: a call that has been seen to end has left its cost there.
-        self._estimate.refresh()
+            if account and account.spent >= each.counter.cap and each.counter.until > self._app.now():
+                raise self._refusal_under(each.counter)
+        ended = sum(account.ended for account in (cap.account() for cap in self._caps) if account)
+        if ended != self._ended_when_refreshed:
+            # Read last: a call that has been seen to end has left its cost there.
+            self._estimate.refresh()
+            self._ended_when_refreshed = ended
+
+    def _refusal_under(self, spent: Counter) -> Refused:
+        """The counter is the gate's own, so this does not wait for the roll-up."""
+        app, run = self._app, self._run.run
+        if spent.budget is None:
+            return gate_allowance.refusal(app, run, spent)
+        if spent.budget.per:
+            end_users.alert(app, spent)
+        block = budgets.block_of(spent)
+        if not run.shares_allowance:
+            run = enforcement.record(app, run, block)
+        if run.stop:
+            return gate_refusals.of_stopped(app, run, self._estimate.step.execution)
+        return gate_refusals.under_block(app, run, block)
 
     def _refuse_if_stopped(self) -> None:
         app, run, execution = self._app, self._run.run, self._estimate.step.execution
         if run.closed:
             run = enforcement.reopen_for_call(app, run_lookup.recheck(app, run, execution))
-        self._run.run = run = enforcement.enforce(app, run, execution, spending=True)
+        self._run.run = run = enforcement.enforce(app, run, execution, spending=self._estimate.step)
         if run.stop:
             raise gate_refusals.of_stopped(app, run, execution)
 

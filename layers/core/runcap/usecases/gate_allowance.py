@@ -17,7 +17,8 @@ from runcap.domain.run import Run
 from runcap.domain.spend import History
 from runcap.errors import Refused, Unavailable
 from runcap.services import Services
-from runcap.usecases import gate_refusals
+from runcap.usecases import clients, gate_refusals
+from runcap.usecases.alerting import alert_once
 from runcap.usecases.timers import tell_reconciler
 
 
@@ -27,22 +28,28 @@ def run_without_execution(app: Services, config: Config, workflow: str | None) -
     run_id = "r" + sha256(f"no execution/{workflow}/{since}".encode()).hexdigest()[:16]
     run = app.runs.get(run_id)
     if run is None:
-        new = lifecycle.new_collecting_run(run_id, app.now(), config, workflow, since + REFILLS_EVERY)
+        entry = clients.entry_of(app, config, workflow) if workflow else config.defaults
+        new = lifecycle.new_collecting_run(run_id, app.now(), config, workflow, entry, since + REFILLS_EVERY)
         run = app.runs.create(new)
         tell_reconciler(app, run)
     return run
 
 
-def allowance_for(app: Services, config: Config, run: Run, named: str | None) -> Counter | None:
-    """The allowance that the run's calls draw on, if any. Raises `Refused` under a pause or budget."""
-    if not run.shares_allowance:
-        return None
+def is_enforced(app: Services, config: Config, run: Run, named: str | None) -> bool:
+    """Whether budgets and the allowance bind the run's calls. Raises `Refused` under a pause or budget."""
     if not run.provisional and not run.collects_until:
-        return None if run.terms.observe else allowance(config, run.workflow, app.now())
+        return not run.terms.observe
     owners = _possible_owners(app, named)
-    _refuse_if_blocked(app, config, run, named, owners)
-    is_observed = named is not None and _is_observed(config, named, owners)
-    return None if is_observed else allowance(config, named, app.now())
+    observe = _is_observed(config, named, owners) if named else run.terms.observe
+    _refuse_if_blocked(app, config, run, named, owners, observe=observe)
+    return not observe
+
+
+def allowance_for(config: Config, run: Run, named: str | None, now: int, *, enforced: bool) -> Counter | None:
+    """The allowance that the run's calls draw on, if any. A call that names no workflow always has one."""
+    if run.provisional or run.collects_until:
+        return allowance(config, named, now) if enforced or named is None else None
+    return allowance(config, run.workflow, now) if run.untraced and enforced else None
 
 
 def _possible_owners(app: Services, named: str | None) -> list[str]:
@@ -58,14 +65,15 @@ def _is_observed(config: Config, named: str, owners: list[str]) -> bool:
     return all(entry.mode == "observe" for entry in entries)
 
 
-def _refuse_if_blocked(app: Services, config: Config, run: Run, named: str | None, owners: list[str]) -> None:
+def _refuse_if_blocked(
+    app: Services, config: Config, run: Run, named: str | None, owners: list[str], *, observe: bool
+) -> None:
     """Refuse if the named workflow is paused or its budget is spent, or if that is so of all its owners."""
     controls, now = app.cache.controls(), app.now()
-    observe = _is_observed(config, named, owners) if named else run.terms.observe
 
     def block_on(workflow: str | None) -> SpendingBlock | None:
-        client = config.entry(workflow).client if workflow else None
-        block = controls.block(workflow, client, now, observe=observe)
+        client = clients.entry_as_last_known(app, config, workflow).client if workflow else None
+        block = controls.block([workflow] if workflow else [], client, now, observe=observe)
         return block if block and not block.observe else None
 
     by_owner = [block_on(owner) for owner in owners]
@@ -85,7 +93,7 @@ def refusal(app: Services, run: Run, used_up: Counter) -> Refused:
 
 
 def _alert(app: Services, used_up: Counter) -> None:
-    workflow = used_up.name.removeprefix(NAME_PREFIX)
+    workflow = used_up.name.removeprefix(NAME_PREFIX).partition("|")[0]
     name = f"allowance.{workflow or None}.{used_up.since}"
     whose = f" of workflow {workflow}" if workflow else ""
     text = (
@@ -95,4 +103,4 @@ def _alert(app: Services, used_up: Counter) -> None:
     )
     event = AuditEvent(at=app.now(), kind="allowance_spent", actor=RUNCAP, text=text, alert=True)
     with suppress(Unavailable):  # the next refusal tries again
-        app.cache.write_once(name, lambda: app.outbox.add(name, event))
+        alert_once(app, name, event)

@@ -28,8 +28,6 @@ def settle(
         step.likeness = held.likeness
         # First, so that the calls that its end lets in know what it cost.
         until_done(app, partial(_remember, app, held.likeness, Precedent(step.cost, step.priced_as)))
-    for counter in held.counters:
-        until_done(app, partial(app.counters.spend, counter, step))
     until_done(app, partial(_charge, app, run, link, held, step))
     app.make_durable()
 
@@ -49,7 +47,7 @@ def _charge(app: Services, holder: Run, link: ExecutionLink | None, held: HeldCa
     if link:
         app.cache.remember_run(link, run)
     # The node is waiting with no hold to show for it, so n8n is not asked without a need.
-    if enforcement.is_due(app, run, spending=False):
-        run = enforcement.enforce(app, run, step.execution, spending=False)
+    if enforcement.is_due(app, run, spending=None):
+        run = enforcement.enforce(app, run, step.execution, spending=None)
         if link:
             app.cache.remember_run(link, run)

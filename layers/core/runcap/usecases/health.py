@@ -5,12 +5,13 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from runcap.domain import lifecycle, money
+from runcap.domain.budgets import BudgetStatus, without_a_ceiling
 from runcap.domain.config import Config
 from runcap.domain.findings import Finding
 from runcap.domain.limits import LIMIT_SETTINGS
 from runcap.domain.n8n_traits import N8nTraits
 from runcap.domain.run import Run
-from runcap.domain.spend import BudgetStatus, Spend
+from runcap.domain.spend import Spend
 from runcap.domain.units import SECOND, duration_text
 from runcap.store.status import Sweep
 from runcap.usecases import known_names, n8n_health, reports
@@ -95,15 +96,18 @@ def _budgets(facts: Facts) -> Iterator[Finding]:
     def warning(title: str, text: str, fix: str) -> Finding:
         return Finding("budget", "warning", text, fix, title, "budgets")
 
-    raise_it = "If that is too soon, raise its `max_cost` in runcap.yaml."
+    raise_it = "If that is too soon, raise it in the console or in runcap.yaml."
     for status in facts.budgets:
         if status.block:
             yield warning("Budget spent", f"{status.block.text} {status.consequence}", raise_it)
         elif (status.threshold or 0) >= NEARLY_SPENT:
             yield warning("Budget nearly spent", f"{status.name} is past {NEARLY_SPENT}%.", raise_it)
-    for text in known_names.unknown_clients(facts.config):
-        yield warning("Budget that covers nothing", text, "Correct the name in runcap.yaml.")
-    overall = [budget for budget in facts.config.budgets if budget.is_everything]
+    if facts.workflows is not None:
+        for text in known_names.unknown_clients(facts.config, (w.outline for w in facts.workflows.values())):
+            yield warning("Budget that covers nothing", text, "Correct the name, or tag a workflow in n8n.")
+    for text in without_a_ceiling(facts.config, facts.config.budgets):
+        yield warning("End users with no ceiling", text, "Add a budget for the workflow, with no `per`.")
+    overall = [budget for budget in facts.config.budgets if budget.is_everything and not budget.per]
     if not overall:
         text = "No budget covers everything, so many runs within their limits can cost any amount."
         fix = "Add `{period: day, max_cost: 100}` under `budgets` in runcap.yaml."

@@ -1,12 +1,13 @@
 """Catches a workflow or client that is named and does not exist, since a rule for it would do nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from runcap.domain.config import Config, Target
 from runcap.domain.run import LIVE_STATES
 from runcap.domain.text import nearest
 from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
+from runcap.n8n.workflows import WorkflowOutline
 from runcap.services import Services
 
 PATIENCE = 5 * SECOND  # an n8n that is slow or down must not hold up a pause or a new limit
@@ -17,7 +18,11 @@ WorkflowNames = Mapping[str, str]  # by id
 def unknown_target(app: Services, target: Target) -> str | None:
     """Say why nothing could spend under this target. None if something could, or if n8n does not tell."""
     if target.client:
-        return _unknown_client(app.cache.config(), target.client)
+        config = app.cache.config()
+        if target.client in config.clients:
+            return None
+        outlines = _outlines(app)
+        return None if outlines is None else _unknown_client(known_clients(config, outlines), target.client)
     if target.workflow is None or app.runs.page(LIVE_STATES, target.workflow, "", 1)[0]:
         return None
     try:
@@ -25,20 +30,29 @@ def unknown_target(app: Services, target: Target) -> str | None:
             return None
     except N8nUnknown:
         return None
-    return _unknown_workflow(target.workflow, _workflow_names(app) or {})
+    return _unknown_workflow(target.workflow, {each.id: each.name for each in _outlines(app) or ()})
 
 
 def warnings_about(app: Services, config: Config) -> list[str]:
     """A sentence for each name in the configuration that matches nothing."""
-    warnings = list(unknown_clients(config))
-    names = _workflow_names(app) if config.named_workflows else None
-    return warnings if names is None else [*warnings, *unknown_workflows(config, names)]
+    may_be_tags = any(budget.client and budget.client not in config.clients for budget in config.budgets)
+    outlines = _outlines(app) if config.named_workflows or may_be_tags else None
+    if outlines is None:
+        return []
+    return [*unknown_clients(config, outlines), *unknown_workflows(config, {o.id: o.name for o in outlines})]
 
 
-def unknown_clients(config: Config) -> Iterator[str]:
+def known_clients(config: Config, outlines: Iterable[WorkflowOutline]) -> set[str]:
+    """Every client that an entry or a tag names."""
+    tagged = (config.entry_with_tag(each.id, each.client).client for each in outlines if each.client)
+    return config.clients | {client for client in tagged if client}
+
+
+def unknown_clients(config: Config, outlines: Iterable[WorkflowOutline]) -> Iterator[str]:
     """A sentence for each client that has a budget and no workflow."""
     budgeted = dict.fromkeys(budget.client for budget in config.budgets if budget.client)
-    return filter(None, (_unknown_client(config, client) for client in budgeted))
+    known = known_clients(config, outlines)
+    return filter(None, (_unknown_client(known, client) for client in budgeted))
 
 
 def unknown_workflows(config: Config, names: WorkflowNames) -> Iterator[str]:
@@ -48,8 +62,7 @@ def unknown_workflows(config: Config, names: WorkflowNames) -> Iterator[str]:
         yield _unknown_workflow(workflow, names if position < 10 else {})
 
 
-def _unknown_client(config: Config, client: str) -> str | None:
-    clients = config.clients
+def _unknown_client(clients: set[str], client: str) -> str | None:
     if client in clients:
         return None
     return f"No workflow has the client {client!r}." + nearest(client, {each: repr(each) for each in clients})
@@ -63,8 +76,8 @@ def _unknown_workflow(workflow: str, names: WorkflowNames) -> str:
     return text + nearest(workflow, spellings)
 
 
-def _workflow_names(app: Services) -> WorkflowNames | None:
+def _outlines(app: Services) -> list[WorkflowOutline] | None:
     try:
-        return {outline.id: outline.name for outline in app.n8n.within(PATIENCE).outlines()}
+        return app.n8n.within(PATIENCE).outlines()
     except N8nUnknown:
         return None

@@ -13,7 +13,7 @@ from runcap.errors import N8nUnknown
 from runcap.n8n import launch_payload
 from runcap.services import Services
 from runcap.store.launch_queue import QueueEntry
-from runcap.usecases import enforcement
+from runcap.usecases import clients, enforcement
 from runcap.usecases.timers import set_timer
 
 SENDS_PER_TURN = 5  # each can take two seconds, and an operator's request may be waiting
@@ -70,7 +70,7 @@ def send(app: Services, run: Run, queued: QueueEntry) -> bool:
         )
         return False
     config, secret = app.cache.config(), app.cache.secrets().webhook_secret
-    entry, token = config.entry(run.workflow), mint("run", app.random)
+    entry, token = clients.entry_of(app, config, queued.workflow), mint("run", app.random)
     input_text, now = app.runs.text(run.id, f"input.{run.launch.input_digest}"), app.now()
     if not entry.webhook or input_text is None:
         app.runs.change_live(run, partial(lifecycle.fail_unsent, now=now))

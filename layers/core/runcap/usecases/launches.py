@@ -10,7 +10,7 @@ from runcap.domain.text import digest
 from runcap.errors import Conflict, NotFound, Refused, TooLarge
 from runcap.services import Services
 from runcap.store.launch_queue import QueueEntry
-from runcap.usecases import launch_queue, run_assignment
+from runcap.usecases import clients, launch_queue, run_assignment
 
 MAX_INPUT_BYTES = 256_000
 
@@ -34,6 +34,7 @@ def launch(
             f"Workflow {workflow} has no `webhook` in the configuration, so it cannot be launched."
         )
     run = lifecycle.new_launched_run(run_id, now, config, workflow, input_digest, actor)
+    run.terms.client = clients.entry_of(app, config, workflow).client
     cause = launch_queue.why_blocked(app, run)
     if cause:
         raise Refused(cause)

@@ -16,7 +16,7 @@ from runcap.errors import TooLarge, Unavailable
 from runcap.pricing.logs import price_log
 from runcap.services import Services
 from runcap.telemetry import logger
-from runcap.usecases import enforcement, run_lookup
+from runcap.usecases import end_users, enforcement, run_lookup
 
 MAX_KEPT_BYTES = 300_000  # of a result, or of a step's two payloads; an item holds 400 KB
 MAX_MOVES = 5
@@ -26,15 +26,19 @@ def record(app: Services, log: Log, label: str) -> Run:
     """Price and charge what a workflow has logged. The run that comes back has the tally to reply with."""
     step = log.step
     assert step.execution
-    step.take(price_log(app.cache.config(), log))
+    config = app.cache.config()
+    step.take(price_log(config, log))
     link, run = run_lookup.run_of(app, step.execution, label)
+    step.within = link.sub_workflows or None
+    if step.spends:
+        run = end_users.identify(app, config, run, link.sub_workflows, run_lookup.PATIENCE)
     if limits.is_full(run.tally):
         raise TooLarge(
             f"A run takes {limits.MAX_STEPS:,} steps at most, and this one has been asked to stop."
         )
     run = charge(app, run, step, label)
     try:
-        run = enforcement.enforce(app, run, step.execution, spending=step.spends)
+        run = enforcement.enforce(app, run, step.execution, spending=step if step.spends else None)
     except Unavailable:
         # The step is counted, and the tally shows any breach. The stream has the stop recorded.
         logger().exception("A breach could not be recorded", run=run.id)
@@ -60,6 +64,8 @@ def as_kept(value: Any) -> str:
 def charge(app: Services, run: Run, step: Step, label: str | None = None) -> Run:
     """Count the step once. The run that comes back has it, and may be another than the one given."""
     stored = app.ledger.store(run, _as_part_of(run, step))
+    if stored.counters:  # before it is counted, so that whoever counts it has settled these too
+        app.counters.spend(stored)
     for _ in range(MAX_MOVES):
         run, counted = app.ledger.count(run, stored, app.now())
         if counted and not run.closed:

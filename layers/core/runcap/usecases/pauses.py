@@ -2,9 +2,11 @@
 
 from runcap.domain.config import Target
 from runcap.domain.controls import Controls, SpendingBlock
-from runcap.errors import NotFound
+from runcap.errors import N8nUnknown, NotFound
 from runcap.services import Services
-from runcap.usecases import known_names
+from runcap.usecases import known_names, workflows
+
+MAX_NAMED = 10
 
 
 def pause(app: Services, target: Target, actor: str, reason: str | None) -> list[SpendingBlock]:
@@ -17,7 +19,33 @@ def pause(app: Services, target: Target, actor: str, reason: str | None) -> list
     block = SpendingBlock(
         reason="pause", workflow=target.workflow, client=target.client, text=text, since=app.now()
     )
-    return _replace_pause(app, target, [block])
+    paused = _replace_pause(app, target, [block])
+    # After the pause is stored, so that a slow n8n cannot delay it.
+    out_of_reach = _out_of_reach(app, target)
+    if not out_of_reach:
+        return paused
+
+    def note(controls: Controls) -> None:
+        for each in controls.pauses:
+            if each == block:
+                each.out_of_reach = out_of_reach
+
+    return app.status.change_controls(note).pauses
+
+
+def _out_of_reach(app: Services, target: Target) -> list[str]:
+    """The workflows under the target that spend without calling runcap, as far as n8n says."""
+    try:
+        if target.workflow:
+            found = workflows.status_of(app, target.workflow, known_names.PATIENCE)
+            return [target.workflow] if found and found.spends_past_runcap else []
+        listed = workflows.statuses(app, known_names.PATIENCE)
+    except N8nUnknown:
+        return []
+    covered = (each for each in listed if target.covers([each.outline.id], each.entry.client))
+    return [
+        each.outline.id for each in covered if each.outline.active and each.spends and each.spends_past_runcap
+    ][:MAX_NAMED]
 
 
 def resume(app: Services, target: Target) -> list[SpendingBlock]:

@@ -9,7 +9,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from runcap.domain import money
-from runcap.domain.spend import Dimension, Spend, SpendKey, local_day, next_month
+from runcap.domain.periods import local_day, next_month
+from runcap.domain.spend import Dimension, Spend, SpendKey
 from runcap.errors import Invalid
 from runcap.services import Services
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from runcap.domain import money
 from runcap.domain.audit import RUNCAP, AuditEvent
+from runcap.domain.budgets import Spender
+from runcap.domain.periods import local_day
 from runcap.domain.run import Run
-from runcap.domain.spend import History, local_day
+from runcap.domain.spend import History
 from runcap.domain.steps import Step
 from runcap.domain.text import digest
 from runcap.errors import Unstorable
@@ -15,6 +17,7 @@ from runcap.services import Services
 from runcap.store.rollups import Posting
 from runcap.telemetry import logger
 from runcap.usecases import budgets, follow_up
+from runcap.usecases.alerting import alert_once
 
 MAX_GATE_MODELS = 50
 MAX_ROOTS = 50
@@ -40,8 +43,10 @@ def roll_up(app: Services, steps: list[StoredStep], ended: list[Run]) -> None:
             Posting(run, step, local_day(step.at, config.time_zone), until) for run, step, until in steps
         ]
         _post(app, postings)
-        if config.budgets and any(posting.step.cost for posting in postings):
-            budgets.refresh(app)
+        spenders = (Spender.of(each.step.owner, each.step.within) for each in postings if each.step.cost)
+        touched = {b: None for each in spenders for b in config.budgets_covering(each.workflows, each.client)}
+        if touched:
+            budgets.review(app, config, touched)
         by_run = defaultdict(list)
         for posting in postings:
             _alert_on_price(app, posting)
@@ -55,7 +60,7 @@ def roll_up(app: Services, steps: list[StoredStep], ended: list[Run]) -> None:
 def _post(app: Services, postings: list[Posting]) -> None:
     """A step that can never be rolled up is left out, or it would hold up every budget behind it."""
     try:
-        app.rollups.post(postings)
+        app.rollups.post(postings, app.cache.config())
     except Unstorable:
         if len(postings) == 1:
             _report_left_out(app, postings[0])
@@ -81,7 +86,7 @@ def _alert_on_price(app: Services, posting: Posting) -> None:
         name = f"{step.basis}.{digest(step.item)}.{posting.day}"
         text = _PRICE_ALERTS[step.basis].format(step.item or "an unnamed service")
         event = AuditEvent(at=step.at, kind=step.basis, actor=RUNCAP, text=text, run=posting.run, alert=True)
-        app.cache.write_once(name, lambda: app.outbox.add(name, event))
+        alert_once(app, name, event)
 
 
 def _note_gate_use(app: Services, step: Step) -> None:

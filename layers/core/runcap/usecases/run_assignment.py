@@ -16,6 +16,7 @@ from runcap.domain.timing import Timer
 from runcap.errors import N8nUnknown, Unavailable
 from runcap.services import Services
 from runcap.store.layout import expiry
+from runcap.usecases import clients
 from runcap.usecases.timers import set_timer, tell_reconciler
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_RACES = 5
 MAX_DEPTH = 1000
+MAX_WITHIN = 10  # the nearest sub-workflows above a step, whose budgets and pauses cover it
 # The reconciler drops ended children from the record. A loop of them has it do so this often.
 CHILDREN_PER_LOOK = 25
 
@@ -82,7 +84,7 @@ def assign(
                 ancestors = [Ancestor(each.snapshot.id, each.snapshot.workflow) for each in lineage]
                 app.cache.remember_unwatched(snapshot, ancestors)
                 return None
-            run = launched or _new_run(app, lineage)
+            run = launched or _new_run(app, n8n, lineage)
             link = _link_root(app, top, run)
             if link is None:
                 continue
@@ -199,9 +201,9 @@ def _run_awaiting(app: Services, root: ExecutionSnapshot, run_id: str | None) ->
     return run if has_this_one or not run.executions else None
 
 
-def _new_run(app: Services, lineage: list[_Member]) -> Run:
-    config = app.cache.config()
-    terms = Terms.of(config.entry(_configured_workflow(app, lineage)), config.retention)
+def _new_run(app: Services, n8n: "N8n", lineage: list[_Member]) -> Run:
+    config, workflows = app.cache.config(), [member.snapshot.workflow or "" for member in lineage]
+    terms = Terms.of(clients.entry_of_family(app, n8n, config, workflows), config.retention)
     root = lineage[0]
     return Run(
         id=new_run_id(app),
@@ -271,9 +273,13 @@ def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) ->
     run = app.runs.change(before, join)
     for provisional in provisional_runs:
         app.runs.change(provisional, partial(lifecycle.merge, now=now, home_id=run.id))
+    top_link = lineage[0].own_link
+    within = top_link.within if top_link and top_role == "child" else []
     for member, role in members:
+        if role == "child" and member.snapshot.workflow and member.snapshot.workflow not in within:
+            within = [*within, member.snapshot.workflow][-MAX_WITHIN:]
         if _needs_new_link(member, run):
-            link = _new_link(member.snapshot, role, run, now)
+            link = _new_link(member.snapshot, role, run, now).model_copy(update={"within": within})
             if not app.links.replace(member.link, link, expiry(run, now)):
                 return None
     _tell_reconciler_of_news(app, before, run)

@@ -13,9 +13,11 @@ def absorb(app: Services, run: Run) -> Run:
     for provisional in app.runs.get_many(run.absorbing):
         provisional = app.runs.change(provisional, partial(lifecycle.merge, now=app.now(), home_id=run.id))
         provisional = metering.charge_lost_calls(app, provisional)
+        link = app.links.get(provisional.executions[0].id)
+        within = link.sub_workflows if link and link.run == run.id else None
         for step in app.ledger.steps(provisional.id):
             if not step.moved:
-                run = metering.charge(app, run, step)
+                run = metering.charge(app, run, step.model_copy(update={"within": within or step.within}))
                 app.ledger.mark_moved(provisional.id, step)
         _move_result(app, provisional, run)
         app.runs.change(provisional, partial(lifecycle.finish_merge, now=app.now()))

@@ -15,6 +15,7 @@ from runcap.store.status import Sweep
 from runcap.store.trail import has_unfiled_alert
 from runcap.telemetry import logger
 from runcap.usecases import attested_runs, budgets, launch_queue, n8n_health, n8n_traits
+from runcap.usecases.alerting import alert_once
 from runcap.usecases.live_executions import LiveExecutions
 from runcap.usecases.reconciler import reconcile
 from runcap.usecases.timers import set_timer
@@ -56,7 +57,7 @@ def sweep(app: Services) -> Sweep:
     jobs.do({run.id: partial(app.trail.file, run) for run in calm if has_unfiled_alert(run)})
     if not listing.trouble:
         jobs.do({"attested": partial(_revisit_attested, app, jobs)})
-    jobs.attempt("budgets", partial(budgets.refresh, app, announce_config=True))
+    jobs.attempt("budgets", partial(budgets.refresh, app))
     return _report(app, listing, runs, jobs.failures)
 
 
@@ -162,4 +163,4 @@ def _alert_on_key_expiry(app: Services, report: Sweep) -> None:
     for finding in n8n_health.key_expiry(report.n8n_key_expires_at, app.now()):
         name, text = f"n8n_key.{report.n8n_key_expires_at}", f"{finding.text} {finding.fix}"
         event = AuditEvent(at=app.now(), kind="n8n_key_expiring", actor=RUNCAP, text=text, alert=True)
-        app.cache.write_once(name, partial(app.outbox.add, name, event))
+        alert_once(app, name, event)

@@ -52,6 +52,11 @@ class WorkflowStatus(NamedTuple):
         return has_called or self.outline.logs_steps
 
     @property
+    def spends_past_runcap(self) -> bool:
+        """No pause or budget reaches some of its spending, for all that runcap has seen."""
+        return bool(self.ungated_nodes) or not self._calls_runcap
+
+    @property
     def protection(self) -> Protection:
         """Which of its limits can act."""
         if self.entry.mode == "observe":
@@ -71,9 +76,9 @@ def statuses(app: Services, patience: int = MINUTE) -> list[WorkflowStatus]:
     return sorted(found, key=lambda each: (each.outline.name.casefold(), each.outline.id))
 
 
-def status_of(app: Services, workflow_id: str) -> WorkflowStatus | None:
+def status_of(app: Services, workflow_id: str, patience: int = MINUTE) -> WorkflowStatus | None:
     """One workflow, or None if n8n has no such one."""
-    workflow = app.n8n.workflow(workflow_id)
+    workflow = app.n8n.within(patience).workflow(workflow_id)
     return _with_history(app, [outline_of(workflow)])[0] if workflow else None
 
 
@@ -82,7 +87,7 @@ def _with_history(app: Services, outlines: list[WorkflowOutline]) -> list[Workfl
     return [
         WorkflowStatus(
             outline=outline,
-            entry=config.entry(outline.id),
+            entry=config.entry_with_tag(outline.id, outline.client),
             configured=outline.id in config.workflows,
             history=histories.get(outline.id) or History(),
             can_be_stopped=app.cache.controls().n8n.age != "too_old",

@@ -24,6 +24,7 @@ def mark_sent(run: Run, now: int, entry: Entry, token_hash: str) -> None:
     """Claim the one sending of the run. Whoever finds its own `token_hash` stored may call the webhook."""
     if run.launch and run.unsent:
         run.launch.sent_at, run.launch.token_hash, run.trouble = now, token_hash, None
+        run.terms.client = run.terms.client or entry.client  # n8n may not have shown its tag before
         run.launch.gated_agents = list(entry.agents) if run.launch.gated else []
         run.note(now, "sent", RUNCAP, f"Sent to the webhook {entry.webhook}.")
 

@@ -5,7 +5,7 @@ identified as a run of its own, or merged into its parent's. A collecting run is
 """
 
 from runcap.domain.audit import N8N, RUNCAP
-from runcap.domain.config import Config
+from runcap.domain.config import Config, Entry
 from runcap.domain.executions import Execution
 from runcap.domain.lifecycle.endings import end, reopen
 from runcap.domain.lifecycle.stops import check_limits, request_stop
@@ -31,10 +31,11 @@ def name_workflow(run: Run, workflow: str) -> None:
         run.named_workflow = workflow
 
 
-def new_collecting_run(run_id: str, now: int, config: Config, workflow: str | None, until: int) -> Run:
+def new_collecting_run(
+    run_id: str, now: int, config: Config, workflow: str | None, entry: Entry, until: int
+) -> Run:
     """A run for gate calls that have no execution. It has no limits of its own: they share an allowance."""
-    entry = config.entry(workflow).model_copy(update=dict.fromkeys(LIMIT_SETTINGS))
-    terms = Terms.of(entry, config.retention)
+    terms = Terms.of(entry.model_copy(update=dict.fromkeys(LIMIT_SETTINGS)), config.retention)
     run = Run(id=run_id, created_at=now, started_at=now, terms=terms, workflow=workflow, collects_until=until)
     run.note(now, "collecting", RUNCAP, "A gate call came with no execution, as under an MCP trigger.")
     return run

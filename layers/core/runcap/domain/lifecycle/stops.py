@@ -17,14 +17,21 @@ _REFUSALS = {
 
 
 def request_stop(
-    run: Run, now: int, reason: StopReason | None, actor: str, text: str, *, told_to_stop: bool = False
+    run: Run,
+    now: int,
+    reason: StopReason | None,
+    actor: str,
+    text: str,
+    *,
+    told_to_stop: bool = False,
+    alert: bool = True,
 ) -> Stop:
     """Ask the run to stop. The first request names the reason, and sets when force begins."""
     if run.stop is None:
         force_at = now + _delay_before_force(run, told_to_stop=told_to_stop)
         run.stop = Stop(reason=reason, at=now, actor=actor, text=text, force_at=force_at)
         kind = "breach" if limit_named(reason) else "stop_requested"
-        run.note(now, kind, actor, text, alert=reason not in (None, "workflow"))
+        run.note(now, kind, actor, text, alert=alert and reason not in (None, "workflow"))
     return run.stop
 
 
@@ -46,17 +53,18 @@ def check_limits(run: Run, now: int, *, told_to_stop: bool, executing: bool = Tr
 
 def check_block(run: Run, now: int, block: SpendingBlock) -> None:
     """Act on a pause or a spent budget that a spending call of the run has met."""
+    alert = not block.for_one_user  # each message of a visitor's is a run, and their budget alerts once
     if block.observe:
-        _note_would_stop(run, now, block.reason, block.text)
+        _note_would_stop(run, now, block.reason, block.text, alert=alert)
     else:
-        request_stop(run, now, block.reason, RUNCAP, block.text, told_to_stop=True)
+        request_stop(run, now, block.reason, RUNCAP, block.text, told_to_stop=True, alert=alert)
 
 
-def _note_would_stop(run: Run, now: int, reason: StopReason, text: str) -> None:
+def _note_would_stop(run: Run, now: int, reason: StopReason, text: str, *, alert: bool = True) -> None:
     # A provisional run is observed only for want of knowing better.
     if run.would_stop is None and run.stop is None and not run.provisional:
         run.would_stop = reason
-        run.note(now, "would_stop", RUNCAP, f"Observed, and not stopped. {text}", alert=True)
+        run.note(now, "would_stop", RUNCAP, f"Observed, and not stopped. {text}", alert=alert)
 
 
 def workflow_terminates(run: Run, now: int, text: str) -> None:

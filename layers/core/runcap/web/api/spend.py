@@ -8,13 +8,12 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import BeforeValidator
 
-from runcap.domain import money
 from runcap.domain.config import Target
 from runcap.domain.controls import SpendingBlock
 from runcap.domain.spend import Dimension
-from runcap.usecases import alerts, budgets, pauses, reports
+from runcap.usecases import alerts, budget_views, pauses, reports
 from runcap.web.api.shared import Note, WorkflowQuery, actor, app, replies, router
-from runcap.web.views.shared import One, Page, maybe_moment, moment
+from runcap.web.views.shared import One, Page, maybe_moment
 from runcap.web.views.spend import BudgetView, PauseView, ReportView, SpendView
 
 _DIMENSION = "(workflow|client|model|day)"
@@ -36,28 +35,19 @@ class Pause(Target):
 
 @router.get("/budgets", summary="Where each budget stands in its period", responses=replies(Page[BudgetView]))
 def list_budgets() -> Page[BudgetView]:
-    return Page(
-        data=[
-            BudgetView(
-                workflow=each.budget.workflow,
-                client=each.budget.client,
-                period=each.budget.period,
-                mode=each.budget.mode,
-                max_cost=money.to_number(each.budget.max_cost),
-                cost_consumed=money.to_number(each.spent),
-                spent=each.block is not None,
-                began_on=each.first_day,
-                ends_at=moment(each.ends_at),
-            )
-            for each in budgets.statuses(app(), app().cache.config())
-        ]
-    )
+    return Page(data=[BudgetView.of(each) for each in budget_views.overviews(app(), app().cache.config())])
 
 
 def _pauses(blocks: list[SpendingBlock]) -> Page[PauseView]:
     return Page(
         data=[
-            PauseView(workflow=b.workflow, client=b.client, text=b.text, since=maybe_moment(b.since))
+            PauseView(
+                workflow=b.workflow,
+                client=b.client,
+                text=b.text,
+                since=maybe_moment(b.since),
+                out_of_reach=b.out_of_reach,
+            )
             for b in blocks
         ]
     )

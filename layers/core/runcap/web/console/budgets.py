@@ -2,21 +2,85 @@
 
 from pydantic import ValidationError
 
-from runcap.domain.config import Target
+from runcap.domain.config import Budget, Target
 from runcap.domain.mistakes import explain
-from runcap.errors import Invalid
-from runcap.usecases import budgets, pauses
+from runcap.errors import Conflict, Invalid, NotFound
+from runcap.usecases import budget_views, configuration, known_names, pauses
+from runcap.web.console.directory import Names, directory
 from runcap.web.console.replies import HtmlReply, page, redirect
-from runcap.web.console.request import request, router
+from runcap.web.console.request import HOME, request, router
 
 
 @router.get("/budgets")
 def list_budgets() -> HtmlReply:
     """Where each budget stands, and what is paused."""
     config = request().config
+    overviews = budget_views.overviews(request().app, config)
+    places = configuration.budgets_by_place(config)
+    return page("budgets.html", budgets=dict(zip(places, overviews, strict=True)), clients=_clients())
+
+
+def _clients() -> list[str]:
+    outlines = (each.outline for each in directory(request().app).statuses.values())
+    return sorted(known_names.known_clients(request().config, outlines))
+
+
+@router.get("/budgets/edit")
+def edit_budget() -> HtmlReply:
+    """The form for a new budget, or for the one that the query names."""
+    place = request().query.get("budget", "")
+    if not place:
+        return _form_page("", {"period": "day"}, {})
+    budget = configuration.budgets_by_place(request().config).get(place)
+    if budget is None:
+        raise NotFound("That budget has been changed or removed.")
+    typed = budget.model_dump(mode="json", exclude_none=True) | {"target": _target_text(budget)}
+    return _form_page(place, typed, {})
+
+
+def _target_text(target: Target) -> str:
+    if target.workflow:
+        return f"workflow:{target.workflow}"
+    return f"client:{target.client}" if target.client else "everything"
+
+
+def _form_page(place: str, typed: dict[str, str], mistakes: dict[str, str], status: int = 200) -> HtmlReply:
+    targets = {"everything": "Everything"} | {f"client:{client}": f"Client {client}" for client in _clients()}
+    targets |= {f"workflow:{id_}": name for id_, name in Names(request().app).known.items()}
+    chosen = typed.get("target", "everything")
+    targets.setdefault(chosen, chosen)
     return page(
-        "budgets.html", budgets=budgets.statuses(request().app, config), clients=sorted(config.clients)
+        "budget_form.html", status, was=place, typed=typed, mistakes=mistakes, targets=targets.items()
     )
+
+
+@router.post("/budgets/edit")
+def save_budget() -> HtmlReply:
+    """Store a new budget, or a changed one."""
+    current = request()
+    form, place = current.form, current.form.get("was", "")
+    fields = {name: form[name] for name in ("period", "max_cost", "per") if form.get(name)}
+    fields |= {"mode": form["mode"]} if form.get("mode", "enforce") != "enforce" else {}
+    try:
+        budget = Budget.model_validate(fields | _target().model_dump(exclude_unset=True))
+        warnings = configuration.set_budget(current.app, place or None, budget, current.actor)
+    except ValidationError as error:
+        found = {str(each.path[0]) if each.path else "": each.cause for each in map(explain, error.errors())}
+        mistakes = {
+            name if name in Budget.model_fields else "target": f"{cause}." for name, cause in found.items()
+        }
+        return _form_page(place, form, mistakes, 400)
+    except Conflict as error:
+        return _form_page(place, form, {"target": str(error)}, 409)
+    return redirect(f"{HOME}/budgets", " ".join(["Saved.", *warnings]))
+
+
+@router.post("/budgets/remove")
+def remove_budget() -> HtmlReply:
+    """Remove the budget that the form names."""
+    current = request()
+    warnings = configuration.set_budget(current.app, current.form.get("was") or "?", None, current.actor)
+    return redirect(f"{HOME}/budgets", " ".join(["Removed.", *warnings]))
 
 
 @router.post("/pause")

@@ -44,7 +44,10 @@ def directory(app: Services, *, fresh: bool = False) -> Directory:
         _remembered[app] = known
     config = app.cache.config()  # the limits are always the present ones
     current = {
-        workflow: each._replace(entry=config.entry(workflow), configured=workflow in config.workflows)
+        workflow: each._replace(
+            entry=config.entry_with_tag(workflow, each.outline.client),
+            configured=workflow in config.workflows,
+        )
         for workflow, each in known.statuses.items()
     }
     return known._replace(statuses=current)

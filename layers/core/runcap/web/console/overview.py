@@ -4,8 +4,8 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from runcap.domain.findings import Finding
+from runcap.domain.periods import local_day
 from runcap.domain.run import ENDED_STATES, Run
-from runcap.domain.spend import local_day
 from runcap.services import Services
 from runcap.usecases import budgets, health, reports, run_queries
 from runcap.web.console import attention, breakdown
@@ -74,7 +74,9 @@ def overview() -> HtmlReply:
         silent=sweep.is_overdue(now),
         today=breakdown.since(report, today).total,
         month=breakdown.since(report, today.replace(day=1)).total,
-        overall={budget.period: budget for budget in config.budgets if budget.is_everything},
+        overall={
+            budget.period: budget for budget in config.budgets if budget.is_everything and not budget.per
+        },
         spenders=[each for each in listed.statuses.values() if each.is_of_interest],
         total=charted.total,
         chart=breakdown.over_time(charted, "workflow", Names(app)),

@@ -8,7 +8,8 @@ from typing import cast, get_args
 from aws_lambda_powertools.event_handler import Response
 
 from runcap.domain.config import WORKFLOW_ID
-from runcap.domain.spend import Dimension, local_day
+from runcap.domain.periods import local_day
+from runcap.domain.spend import Dimension
 from runcap.errors import Invalid
 from runcap.usecases import reports
 from runcap.usecases.reports import EARLIEST, Report

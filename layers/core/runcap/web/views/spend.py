@@ -1,12 +1,27 @@
 """Budgets, pauses and reports, as the API shows them."""
 
 from datetime import date
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from runcap.domain import money
 from runcap.domain.config import Mode, Period
 from runcap.domain.spend import Dimension, Spend
+from runcap.web.views.shared import maybe_moment, moment
+
+if TYPE_CHECKING:
+    from runcap.usecases.budget_views import BudgetOverview
+
+
+class EndUserView(BaseModel):
+    """What one end user has spent of a budget with `per`."""
+
+    value: str | None = Field(
+        description="Empty for runs that name nobody. Null once their runs have expired"
+    )
+    cost_consumed: float
+    spent: bool
 
 
 class BudgetView(BaseModel):
@@ -17,10 +32,45 @@ class BudgetView(BaseModel):
     period: Period
     mode: Mode
     max_cost: float
-    cost_consumed: float
-    spent: bool
+    per: str | None
+    cost_consumed: float = Field(description="With `per`, by the end user who has spent most")
+    spent: bool = Field(description="For everyone, so never with `per`")
     began_on: date
+    began_at: str
     ends_at: str
+    runs_out_at: str | None = Field(description="At the present rate. Null if its period ends first")
+    exempt: list[str] = Field(
+        description="Once spent: the observed workflows. Empty text is all under `defaults`"
+    )
+    end_users: list[EndUserView] = Field(description="The ten who have spent most")
+    end_users_seen: int
+    end_users_spent: int
+
+    @classmethod
+    def of(cls, overview: "BudgetOverview") -> "BudgetView":
+        """Show a budget."""
+        budget, span, users = overview.budget, overview.span, overview.end_users
+        return cls(
+            workflow=budget.workflow,
+            client=budget.client,
+            period=budget.period,
+            mode=budget.mode,
+            max_cost=money.to_number(budget.max_cost),
+            per=budget.per,
+            cost_consumed=money.to_number(overview.spent),
+            spent=overview.is_spent,
+            began_on=span.first_day,
+            began_at=moment(span.since),
+            ends_at=moment(span.until),
+            runs_out_at=maybe_moment(overview.runs_out_at),
+            exempt=overview.exempt,
+            end_users=[
+                EndUserView(value=value, cost_consumed=money.to_number(spent), spent=spent >= budget.max_cost)
+                for value, spent in (users.dearest if users else ())
+            ],
+            end_users_seen=users.users if users else 0,
+            end_users_spent=users.over if users else 0,
+        )
 
 
 class PauseView(BaseModel):
@@ -30,6 +80,7 @@ class PauseView(BaseModel):
     client: str | None
     text: str
     since: str | None
+    out_of_reach: list[str] = Field(description="Workflows under it that spend without calling runcap")
 
 
 class SpendView(BaseModel):
