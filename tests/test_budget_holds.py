@@ -384,3 +384,23 @@ def test_a_pause_says_which_workflows_it_cannot_reach(rig, target):
     rig.operator.post("/pause", json={"workflow": "gated"})
     rig.operator.post("/pause", json=target)
     assert [pause["out_of_reach"] for pause in rig.get("/pauses")] == [[], ["direct"]]
+
+
+def test_a_call_that_dies_as_it_gives_up_its_holds_is_charged_to_all_of_them_or_none(make_rig):
+    rig, removals = make_rig("budgets: [{period: day, max_cost: 50}]"), []
+    execution = rig.start()
+    rig.chat(execution)
+    rig.terminate(execution)  # which the gate learns from its hold
+
+    def io(service, operation, request, do):
+        result = do()
+        if "REMOVE" in request.get("UpdateExpression", "") and not removals:
+            removals.append(request)
+            raise Crash
+        return result
+
+    rig.io = io
+    assert rig.chat(execution).status_code == 500
+    rig.io = lambda service, operation, request, do: do()
+    rig.advance(12 * 60)
+    assert rig.run(execution)["cost_consumed"] == rig.get("/budgets")[0]["cost_consumed"] == 0.015

@@ -295,3 +295,38 @@ def test_a_child_does_not_join_the_run_whose_id_its_deleted_parent_had_reused(ma
     rig.terminate(old_run)
     rig.advance(40)
     assert (rig.run(old_run)["cost_consumed"], len(rig.providers.requests)) == (0.1, 1)
+
+
+def test_a_grandparent_that_is_hidden_for_a_moment_is_not_taken_for_unsaved(make_rig):
+    rig = make_rig("defaults: {max_cost: 100}")
+    rig.engine.add("leaf", nodes.wait(SECOND), gated_call(rig), nodes.wait(MINUTE))
+    rig.engine.add("middle", nodes.sub_workflow("leaf", waits=False), saves=False)
+
+    def lose_access_at_the_root(request):
+        for workflow in rig.engine.workflows.values():
+            workflow.hidden |= request.path.endswith("/executions/1")
+
+    rig.n8n.fault = lose_access_at_the_root
+    rig.start("root", nodes.sub_workflow("middle"), nodes.wait(MINUTE))
+    rig.advance(1.5)
+    rig.n8n.fault = lambda request: None
+    for workflow in rig.engine.workflows.values():
+        workflow.hidden = False
+    rig.advance(50)
+    assert [(run["workflow_id"], run["cost_consumed"]) for run in rig.get("/runs")] == [("root", float(CALL))]
+
+
+def test_the_late_charge_of_a_lost_call_does_not_keep_the_gate_from_asking_about_a_reused_id(make_rig):
+    rig = make_rig("defaults: {max_cost: 100}")
+
+    def crash(request):
+        raise Crash
+
+    rig.n8n.fault, rig.providers.override = down, crash
+    rig.chat(rig.start("old"))
+    rig.engine.reset_database()
+    rig.advance(11 * 60 - 15)
+    rig.n8n.fault = rig.providers.override = lambda request: None
+    new = rig.start("new")
+    rig.chat(new)
+    assert (rig.run(new)["workflow_id"], rig.run(new)["cost_consumed"]) == ("new", float(CALL))

@@ -59,7 +59,8 @@ class Providers:
         body = json.loads(request.body)
         named = re.search(r"/models/([^:]+):", request.path)
         model = named[1] if named else body.get("model", "gpt-4o-mini")
-        model = "gpt-4o-mini" if "/deployments/" in request.path else model
+        if "/deployments/" in request.path:
+            model = "text-embedding-3-small" if request.path.endswith("/embeddings") else "gpt-4o-mini"
         self.charge(price(model))
         self.sleep(self.latency)
         answer = self._gemini if named else getattr(self, f"_{request.path.rpartition('/')[2]}")

@@ -57,6 +57,7 @@ class Step(BaseModel):
     node_id: str | None = None  # at the gate, if its URL gives it
     # Of a gate call that was answered: a digest of its node, route and model, and of what left its cost open.
     likeness: str | None = None
+    was_lost: bool = False  # its hold expired, so that its charge is no sign of life
     moved: bool = False  # it belongs to another run, which has a copy
 
     def take(self, charge: Charge) -> None:

@@ -88,7 +88,7 @@ class Ledger:
         marks = step.marks - run.tally.marks
         if marks:
             added["marks"] = marks
-        whole = Change(set={**change.set, "active_at": now}, add=added)
+        whole = Change(set=change.set if step.was_lost else {**change.set, "active_at": now}, add=added)
         if step.kind == "gate":
             whole = whole._replace(remove=[hold_name(step.id)], discard={"holding": {step.id}})
         return run_in(self._table.update(run_key(run.id), whole, all_of(IS_OPEN, is_uncounted)).item, run.id)

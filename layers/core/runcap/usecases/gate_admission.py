@@ -189,7 +189,8 @@ class Admission:
         return self._run.may_spend()
 
     def _release_holds(self) -> None:
-        for cap in self._caps:
+        # The run's goes first. One that a crash leaves there is charged, and needs the others to be counted.
+        for cap in reversed(self._caps):
             if cap.amount is not None:
                 cap.release()
 
@@ -232,7 +233,7 @@ class Admission:
 
     def _give_up(self) -> None:
         """A hold that stayed would be charged, when it expires, for a call that was never sent."""
-        for cap in self._caps:
+        for cap in reversed(self._caps):
             if cap.amount is not None and not until_done(self._app, cap.release) and cap is self._run:
                 # The run's record takes no write, and its steps may. The first step with an id stands.
                 unsent = gate_pricing.failed(self._estimate.step, "The call was never sent.")

@@ -117,6 +117,6 @@ def charge_lost_calls(app: Services, run: Run, *, all_are_lost: bool = False) ->
     if not run.tally.has_lost_calls(until):
         return run
     for hold in app.holds.lapsed(run, until):
-        charge(app, run, hold.step.as_lost())
+        charge(app, run, hold.step.as_lost().model_copy(update={"was_lost": True}))
         app.holds.release(run, hold.step.id)
     return app.runs.get(run.id) or run

@@ -130,6 +130,10 @@ def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list
             return lineage, None
         nearest = above.pop(0)
         found = n8n.find(nearest.id)
+        if found is None and nearest.workflow is None:
+            # n8n says the same while the key sees nothing, and then this raises.
+            n8n.workflow(lineage[-1].snapshot.workflow or "")
+            found = n8n.find(nearest.id)
         is_untraceable = found is None and nearest.workflow is None
         snapshot = found or _stand_in_for(app, nearest, below=snapshot)
     raise N8nUnknown(f"Execution {snapshot.id} is nested over {MAX_DEPTH} deep. Stop it in n8n.")
