@@ -168,6 +168,7 @@ TOKENS = {
     [
         (form(model="whisper-1"), {"usage": {"type": "duration", "seconds": 60}}, 0.006, "priced"),
         (form(model="whisper-1"), Response(200, [], b"Plain text"), 0.009, "priced"),
+        (form(model="my-deployment"), {"usage": {"type": "duration", "seconds": 60}}, 0.006, "estimated"),
         (form(model="gpt-4o-transcribe"), {"usage": TOKENS}, 0.007, "priced"),
         ({"data": {"model": "whisper-1"}, "files": {"file": ("a", b"?" * 120_000)}}, {}, 0.006, "estimated"),
     ],
@@ -279,6 +280,7 @@ def test_one_setting_makes_a_provider_free_and_doctor_names_it(rig, call):
         ("speech/v1/text-to-speech/Rachel%20B", {"json": {"text": "é" * 500}}, {}, 0.15, "priced"),
         ("speech/v1/text-to-speech/a", {"data": {"text": "a" * 100}}, {}, 0.03, "priced"),
         ("speech/v1/text-to-speech/a", {"json": {"words": "a"}}, {}, 0, "unpriced"),
+        ("speech/v1/text-to-speech/a", {"json": [1]}, {}, 0, "unpriced"),
         ("search/find", {"json": {}}, {"usage": {"credits": 2}}, 0.016, "priced"),
         ("search/suggest", {"method": "GET", "params": {"q": "a" * 20}}, {}, 0.021, "priced"),
         (

@@ -27,7 +27,9 @@ class Budgets:
 
     def check_call(self, call, run, *, is_described):
         """Of a gate call that is leaving, and that is not observed."""
-        if self.truth.has_reused_id(call.caller):
+        # Until n8n describes it, a call may be an observed workflow's, which no budget refuses.
+        may_be_observed = not is_described and any(e.mode == "observe" for e in self.config.all_entries)
+        if may_be_observed or self.truth.has_reused_id(call.caller):
             return
         for budget in dict.fromkeys(each for each in self.config.budgets if each.mode == "enforce"):
             if self._covers(budget, call, run, is_described):

@@ -40,6 +40,7 @@ class Call:
     by: Invocation | None = None
     hold: tuple | None = None  # the record that has it, and its step
     held_at: int = 0
+    has_allowance: bool = False
     was_sent: bool = False
     was_answered: bool = False
     has_ended: bool = False
@@ -120,7 +121,8 @@ class Spending:
             self._holds[new["pk"]["S"]] = {name[5:] for name in new if name.startswith("hold:")}
             for step_id in (name[5:] for name in new.keys() - (old or {}).keys() if name.startswith("hold:")):
                 call.by, call.hold = invocation.get(), (new["pk"]["S"], step_id)
-                call.held_at = json.loads(new[f"hold:{step_id}"]["S"])["step"]["at"]
+                step = json.loads(new[f"hold:{step_id}"]["S"])["step"]
+                call.held_at, call.has_allowance = step["at"], "ALLOWANCE" in str(step.get("counters"))
                 self._calls[step_id], self._callers[step_id] = call, call.caller
                 record = json.loads(new["doc"]["S"]) if "doc" in new else vars(self.truth.runs[run_id])
                 if not record.get("workflow"):
@@ -141,7 +143,9 @@ class Spending:
         else:
             self._check_limit(call, holder)
         if not is_observed and not holder.terms.observe:
-            self._budgets.check_call(call, holder, is_described=call.hold[1] not in self._undescribed)
+            self._budgets.check_call(
+                call, holder, is_described=call.hold[1] not in self._undescribed and not call.has_allowance
+            )
         self._check_blocks(call, is_observed or holder.terms.observe)
         self.truth.in_flight[holder.id] += 1
         try:

@@ -116,7 +116,8 @@ class Workload:
 
     def _flickers(self, execution):
         """Once at most, and only as it starts."""
-        is_starting = execution.status == "running" and self.rig.world.now() - execution.started_at < 500
+        now = self.rig.world.now()
+        is_starting = execution.status == "running" and now - (execution.started_at or now) < 500
         if is_starting and execution not in self._flickered and self.faults.roll("flicker"):
             self._flickered.add(execution)
             return True

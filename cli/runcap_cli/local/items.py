@@ -1,6 +1,5 @@
 """Judges conditions and makes changes, on an item in memory, exactly as DynamoDB would."""
 
-from collections.abc import Collection
 from typing import Any
 
 from runcap.errors import Unstorable
@@ -100,16 +99,20 @@ def check_item(item: Item) -> None:
     for name in ("phase", "workflow_phase", "born"):
         if name in item:
             _check_key_part(name, item[name])
-    if sum(_bytes_in(name) + _size_of(value) for name, value in item.items()) > MAX_ITEM_BYTES:
+    texts, number_bytes = list(item), 0
+    for value in item.values():
+        if isinstance(value, str):
+            texts.append(value)
+        elif isinstance(value, int):
+            number_bytes += _bytes_in_number(value)
+        else:
+            texts.extend(value)
+    if number_bytes + _bytes_in("".join(texts)) > MAX_ITEM_BYTES:
         raise Unstorable(f"A record is over {MAX_ITEM_BYTES:,} bytes.")
 
 
-def _size_of(value: str | int | Collection[str]) -> int:
-    if isinstance(value, str):
-        return _bytes_in(value)
-    if not isinstance(value, int):
-        return _bytes_in("".join(value))
-    digits = len(str(abs(value)).rstrip("0"))
+def _bytes_in_number(number: int) -> int:
+    digits = len(str(number).strip("-0"))
     if digits > MAX_DIGITS:
         raise Unstorable(f"A number has over {MAX_DIGITS} digits.")
     return digits // 2 + 2

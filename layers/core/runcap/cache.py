@@ -86,6 +86,7 @@ class WarmCache:
         self._precedents = ExpiringMap[Precedent](now, 10 * MINUTE)
         self._labels = ExpiringMap[WorkflowLabels](now, MINUTE, size=5000)
         self._counters = ExpiringMap[int](now, 2 * SECOND)
+        self._asked = ExpiringMap[bool](now, 10 * SECOND)
         self._writes = ExpiringMap[bool](now, HOUR)
 
     def controls(self) -> Controls:
@@ -199,6 +200,12 @@ class WarmCache:
     def remember_workflow_labels(self, workflow: str, labels: WorkflowLabels) -> WorkflowLabels:
         """Spare n8n the question at each run and each call."""
         return self._labels.put(labels, workflow)
+
+    def may_ask_again(self, question: str) -> bool:
+        """True once in ten seconds, so that a slow n8n does not delay every call."""
+        if self._asked.get(question):
+            return False
+        return self._asked.put(True, question)
 
     def counter_spent(self, name: str, fetch: Callable[[], int]) -> int:
         """What an end user had spent, within the last two seconds."""

@@ -80,7 +80,10 @@ class N8n:
 
     def trigger_values(self, execution_id: str, paths: Iterable[str]) -> dict[str, str | None]:
         """These fields of the item that triggered the execution, as text. None for one that it lacks."""
-        return replies.trigger_values(self._with_data(execution_id) or {}, paths)
+        row = self._with_data(execution_id)
+        if row is None:
+            raise N8nUnknown(f"n8n does not show execution {execution_id}.")
+        return replies.trigger_values(row, paths)
 
     def _with_data(self, execution_id: str) -> dict[str, Any] | None:
         # Past n8n's size limit the data is left out, and a sub-workflow would seem to have no parent.

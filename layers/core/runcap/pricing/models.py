@@ -122,6 +122,10 @@ class _Bill:
                         self._doubts.append("the reply reported no usage, so its tokens are guessed")
                     return name, offered, counts
         self._doubts.append(NO_PRICE)
+        for unit in ("audio_seconds", "input_document_pages"):  # which the fallback's tokens do not cover
+            if unit in measured and not self._used.guessed_tokens:
+                self.add_piece(Piece(unit, measured[unit]))
+                measured = {other: number for other, number in measured.items() if other != unit}
         fallback = price_list.as_rates(self._prices.fallback)
         return names[-1] if names else None, fallback, self._used.guessed_tokens or measured
 

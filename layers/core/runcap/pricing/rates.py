@@ -63,6 +63,9 @@ _PIECES = {
         r"perplexity$": "0.005",
     },
     "storage_searches": {r"(ft:)?gpt-|o\d": "0.0025"},
+    # For a model that the list lacks, such as an Azure deployment.
+    "audio_seconds": {"whisper": "0.0001"},
+    "input_document_pages": {"mistral-ocr": "0.004"},
     "map_searches": {r"gemini-2": "0.025"},
 }
 

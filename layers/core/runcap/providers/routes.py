@@ -147,7 +147,10 @@ def _fields_for_size(request: ProviderRequest) -> Json:
     in_query: Json = dict(parse_qsl(request.query))
     if request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
         return in_query | dict(parse_qsl(request.body.decode(errors="replace")))
-    return in_query | (_fields(request) if request.body else {})
+    try:
+        return in_query | _fields(request)
+    except Invalid:
+        return in_query
 
 
 def _form(content_type: str, body: bytes) -> Json:

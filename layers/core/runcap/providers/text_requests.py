@@ -129,6 +129,8 @@ def _media_in(values: list[Any]) -> Iterator[tuple[str, Json]]:
     while values:
         value = values.pop()
         if isinstance(value, dict):
+            if isinstance(value.get("content"), str) and "role" in value and len(value) == 2:
+                continue  # plain text, as most of a long conversation is
             kind, media = _media(value)
             if kind:
                 yield kind, media

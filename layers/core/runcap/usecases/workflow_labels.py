@@ -30,7 +30,8 @@ def node_name(app: Services, workflow: str | None, node_id: str | None) -> str:
     """The name of the node that a gate call's URL gives the id of, or ""."""
     if workflow is None or node_id is None:
         return ""
-    if not app.cache.controls().n8n.is_down and not app.cache.n8n_is_silent():
+    is_away = app.cache.controls().n8n.is_down or app.cache.n8n_is_silent()
+    if not is_away and not app.cache.workflow_labels(workflow) and app.cache.may_ask_again(workflow):
         with suppress(N8nUnknown):
             of(app, app.n8n.within(PATIENCE), workflow)
     labels = app.cache.workflow_labels(workflow, stale=True)
