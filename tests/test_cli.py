@@ -483,3 +483,20 @@ def test_terminating_a_sub_workflow_names_the_way_to_its_parents(runcap, local):
         in runcap("runs", "terminate", "--workflow", "inner", "--include-parents").out
     )
     eventually(lambda: root.status == "canceled")
+
+
+def test_budgets_shows_who_has_spent_most_and_what_is_exempt(runcap, local, configure):
+    configure(
+        "workflows: {chat: {}, watched: {mode: observe}}\nprices: {services: {search: {per_call: 0.05}}}\n"
+        "budgets: [{workflow: chat, period: month, max_cost: 0.10, per: body.user},"
+        " {workflow: watched, period: month, max_cost: 0}]"
+    )
+    local.engine.add("chat", nodes.charge("search"))
+    for user in ("ann", "ann", HOSTILE):
+        local.engine.start("chat", {"user": user})
+    eventually(lambda: "spent by 1 of 2" in runcap("budgets").out, pause=0.2)
+    shown = runcap("budgets").out
+    assert "\n\nWho has spent most in the present month, for workflow chat:\n" in shown
+    assert "ann $0.10 refused" in " ".join(shown.split())
+    assert "\n\nThe budget for workflow watched does not stop observed workflows: watched.\n" in shown
+    assert_plain(shown)

@@ -92,7 +92,7 @@ def budgets(as_json: AsJson = False) -> None:
     for budget in found:
         if budget.exempt:
             observed = ", ".join(each or "all that follow `defaults`" for each in budget.exempt)
-            say(f"\nThe budget for {_target(budget)} does not stop observed workflows: {observed}.")
+            say("", f"The budget for {_target(budget)} does not stop observed workflows: {observed}.")
         if budget.end_users:
             _say_end_users(budget)
 
@@ -113,7 +113,7 @@ def _say_end_users(budget: BudgetView) -> None:
         ]
         for each in budget.end_users
     ]
-    say(f"\nWho has spent most this {budget.period}, of {_target(budget)}:")
+    say("", f"Who has spent most in the present {budget.period}, for {_target(budget)}:")
     say_table([budget.per or "", ">Spent", ""], rows, "")
 
 
