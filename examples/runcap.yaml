@@ -23,3 +23,4 @@ time_zone: Europe/Berlin
 budgets:
   - {period: day, max_cost: 100}
   - {client: acme, period: month, max_cost: 200}
+  - {workflow: wXyZ123, period: day, max_cost: 2, per: body.user}  # for each end user

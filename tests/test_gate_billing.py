@@ -1,6 +1,8 @@
 """What the gate charges for each kind of work, beyond the tokens of a plain chat."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -347,3 +349,17 @@ def test_a_job_is_held_until_a_poll_shows_its_end_or_is_charged_its_estimate(
         (pytest.approx(cost, abs=1e-5), basis),
         "completed",
     )
+
+
+def test_the_docs_example_prices_a_search_and_speech(make_rig):
+    docs = (Path(__file__).parents[1] / "docs/gate.md").read_text()
+    rig = make_rig(re.search(r"## Other paid APIs.*?```yaml\n(.*?)```", docs, re.DOTALL)[1])
+    execution = rig.start()
+    rig.providers.override = lambda request: json_response({"costDollars": {"total": 0.007}})
+    rig.gate.post(f"/{execution.id}/exa/search", json={"query": "n8n"}).raise_for_status()
+    rig.advance(1)
+    speech = f"/{execution.id}/elevenlabs/v1/text-to-speech/a-voice"
+    rig.gate.post(speech, json={"text": "word " * 100}).raise_for_status()
+    rig.gate.get(f"/{execution.id}/elevenlabs/v1/voices").raise_for_status()
+    rig.advance(3)
+    assert [cost_of(step) for step in rig.steps(execution)] == [(0.007, "priced"), (0.15, "priced")]
