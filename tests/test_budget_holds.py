@@ -11,6 +11,7 @@ import pytest
 
 from runcap.domain.units import HOUR, SECOND
 from runcap_cli.standin import nodes
+from tests.support.definitions import model
 from tests.support.provider_routes import json_response
 from tests.support.rig import Crash, instant
 from tests.test_gate_holds import answer_with
@@ -373,14 +374,10 @@ def test_a_spent_budget_says_which_observed_workflows_it_does_not_stop(make_rig)
 
 @pytest.mark.parametrize("target", [{}, {"workflow": "direct"}])
 def test_a_pause_says_which_workflows_it_cannot_reach(rig, target):
-    model = {
-        "name": "Chat",
-        "type": "@n8n/n8n-nodes-langchain.lmChatOpenAi",
-        "parameters": {"model": "gpt-4o"},
-    }
-    rig.engine.add("direct", definition=[model])
-    rig.chat(rig.start("gated", nodes.request(HOUR), definition=[model]))
-    rig.advance(2)
+    rig.n8n.credentials = {"direct": 1, "gated": 1}
+    rig.engine.add("direct", definition=[model("Chat", "direct")])
+    rig.chat(rig.start("gated", nodes.request(HOUR), definition=[model("Chat", "gated")]))
+    rig.advance(6)
     rig.operator.post("/pause", json={"workflow": "gated"})
     rig.operator.post("/pause", json=target)
     assert [pause["out_of_reach"] for pause in rig.get("/pauses")] == [[], ["direct"]]

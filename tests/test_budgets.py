@@ -225,19 +225,3 @@ def test_each_workflow_has_its_usual_and_worst_figures(rig):
         2,
         7,
     ]
-
-
-def test_a_workflow_is_protected_in_cost_once_its_model_nodes_have_passed_the_gate(make_rig):
-    rig = make_rig("workflows: {flow: {max_time: 1h}}")
-    kind = "@n8n/n8n-nodes-langchain.lmChatOpenAi"
-    models = [
-        {"name": name, "type": kind, "parameters": {"model": {"value": name}}}
-        for name in ("gpt-4o", "gpt-4o-mini")
-    ]
-    execution = rig.start("flow", nodes.request(HOUR), definition=models)
-    seen = []
-    for model in ("gpt-4o", "gpt-4o-mini"):
-        rig.chat(execution, model=model)
-        rig.advance(2)
-        seen += [(flow["protection"], flow["ungated_nodes"]) for flow in rig.get("/workflows")]
-    assert seen == [("time_only", ["gpt-4o-mini"]), ("cost_and_time", [])]

@@ -1,12 +1,10 @@
 """The `runcap` command, against the local stack and the stand-in for n8n."""
 
 import csv
-import io
 import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 from botocore.client import BaseClient
@@ -22,10 +20,11 @@ from runcap_cli.commands import watching
 from runcap_cli.commands.account import Deployment
 from runcap_cli.config_file import load_config, parse_config
 from runcap_cli.local.server import Response, Server
-from runcap_cli.main import main
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
+from tests.support.cli import command_for
+from tests.support.definitions import calls, logs, model
 from tests.support.local import client, eventually, with_stand_in
 
 CONFIG = """
@@ -39,26 +38,11 @@ prices: {services: {search: {per_call: 0.05}}}
 budgets: [{period: day, max_cost: 50}]
 """
 HOSTILE = "[red]x[/nope]\x1b]0;t\x07\x9b\u202e\nmax_cost: 9"
-LOGS = {"name": "Log", "type": "n8n-nodes-base.httpRequest", "parameters": {"url": "/api/machine/"}}
-MODEL = {"name": "Chat", "type": "@n8n/n8n-nodes-langchain.lmChatOpenAi", "parameters": {"model": "zork-9"}}
-
-
-def calls(workflow):
-    return {"name": "Call", "type": "n8n-nodes-base.executeWorkflow", "parameters": {"workflowId": workflow}}
+LOGS, MODEL = logs(), model("Chat", "key", model="zork-9")
 
 
 def log_hostile_text(execution):
     nodes.report(execution, node_name=HOSTILE, worker_type="service", worker_slug=HOSTILE)
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
 
 
 @pytest.fixture(scope="module")
@@ -75,25 +59,8 @@ def local():
 
 @pytest.fixture
 def runcap(local, monkeypatch, capsys, tmp_path):
-    """Runs the command in an empty folder. `typed` is what a user at a terminal answers."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RUNCAP_URL", local.stack.url)
-    monkeypatch.setenv("RUNCAP_OPERATOR_KEY", local.stack.operator_key)
-    for name in ("N8N_API_KEY", "N8N_WEBHOOK_SECRET", "RUNCAP_ALERT_WEBHOOK", "N8N_HEADERS", "FORCE_COLOR"):
-        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(watching, "POLL_SECONDS", 0.1)
-
-    def run(*arguments, typed=None):
-        stdin = io.StringIO(typed or "")
-        stdin.isatty = lambda: typed is not None
-        monkeypatch.setattr(sys, "stdin", stdin)
-        monkeypatch.setattr(sys, "argv", ["runcap", *arguments])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return Result(ended.value.code, *capsys.readouterr())
-
-    return run
+    return command_for(local.stack, monkeypatch, capsys, tmp_path)
 
 
 @pytest.fixture
@@ -209,8 +176,10 @@ def test_init_asks_again_after_a_bad_answer_and_writes_a_file_that_applies(runca
         "defaults": {"max_cost": "2.00", "mode": "observe"},
         "budgets": [{"period": "day", "max_cost": "100.00", "mode": "observe"}],
         "alerts": {"email": "ops@example.com"},
-        "workflows": {},
+        "workflows": {"costly": {}, "odd": {}, "quick": {}, "slow": {}},
     }
+    assert '  "quick": {}  # Quick one. To launch it' in Path("runcap.yaml").read_text()
+    assert "2. `runcap connect`" in result.out
     assert_plain(result.out)
     assert_plain(Path("runcap.yaml").read_text())
     assert runcap("apply", "--dry-run").code == 0
@@ -221,7 +190,32 @@ def test_init_takes_its_answers_as_options(runcap):
     options = ["--daily-budget", "none", "--email", "none", "--enforce", "--json"]
     assert runcap("init", "--max-cost", "1,5", *options).code == 2
     written = runcap("init", "--max-cost", "none", *options).json["config"]
-    assert written == {"defaults": {"max_cost": None, "mode": "enforce"}, "workflows": {}}
+    assert (written["defaults"], "budgets" in written) == ({"max_cost": None, "mode": "enforce"}, False)
+
+
+def test_init_needs_no_stack_and_gives_a_parent_no_entry(runcap, local, monkeypatch):
+    monkeypatch.setattr(local.engine, "workflows", {})
+    local.engine.add("parent", definition=[calls("child")])
+    local.engine.add("child", definition=[MODEL])
+    local.engine.add("idle")
+    options = ["--max-cost", "1", "--daily-budget", "none", "--email", "none", "--enforce"]
+    for name in ("RUNCAP_URL", "RUNCAP_OPERATOR_KEY"):
+        monkeypatch.delenv(name)
+    assert "1. `runcap local --config first.yaml`" in runcap("init", "first.yaml", *options).out
+    monkeypatch.setenv("N8N_URL", local.stack.app.env.n8n_url)
+    monkeypatch.setenv("N8N_API_KEY", local.n8n.api_key)
+    assert runcap("init", *options, "--json").json["config"]["workflows"] == {"child": {}}
+    assert '  # "parent": {}  # parent' in Path("runcap.yaml").read_text()
+
+
+def test_commands_find_the_runcap_local_of_their_folder(runcap, local, monkeypatch):
+    for name in ("RUNCAP_URL", "RUNCAP_OPERATOR_KEY"):
+        monkeypatch.delenv(name)
+    assert runcap("keys", "list").code == 2
+    Path(".runcap").mkdir()
+    variables = f"RUNCAP_URL={local.stack.url}\nRUNCAP_OPERATOR_KEY={local.stack.operator_key}\n"
+    Path(".runcap/runcap.env").write_text(variables)
+    assert runcap("keys", "list").code == 0
 
 
 def test_apply_shows_the_difference_before_it_stores_anything(runcap, local, configure):
@@ -366,7 +360,7 @@ def test_doctor_finds_each_fault_of_the_configuration(runcap, local, configure, 
     assert result.code == 1
     for check, words in {
         "workflows": "Workflow gone",
-        "protection": "not yet seen at the gate: Chat",
+        "protection": "not metered: Chat (not connected)",
         "children": '(child) does not keep its max_cost when "parent"',
         "prices": "zork-9 has no price",
         "sweep": "last sweep was",

@@ -32,6 +32,7 @@ from runcap_cli.local.sqlite_table import SqliteTable
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
+from tests.support.definitions import calls, logs
 from tests.support.local import eventually, with_stand_in
 
 SUBJECT = "{{ $execution.id }}~{{ $nodeId }}~{{ $nodeId ? $workflow.id : '' }}"
@@ -103,14 +104,14 @@ class Browser:
 
 @pytest.fixture(scope="module")
 def local():
-    engine, logs = Engine(), {"name": "Log", "type": "circus.circusLog"}
+    engine = Engine()
     chat = {"name": "Chat Model", "type": "@n8n/n8n-nodes-langchain.lmChatOpenAi"}
-    engine.add("research", nodes.wait(MINUTE), name="Lead research", definition=[logs])
+    engine.add("research", nodes.wait(MINUTE), name="Lead research", definition=[logs()])
     engine.add("approval", name="Approval", definition=[chat, {"name": "W", "type": "n8n-nodes-base.wait"}])
     engine.add("odd", nodes.wait(MINUTE), name=f"{MARKUP}\ud83d")
     engine.add("sleeper", nodes.wait(DAY))
     for workflow in ("single", "watched", "free", "plain"):
-        engine.add(workflow, nodes.wait(MINUTE), definition=[logs])
+        engine.add(workflow, nodes.wait(MINUTE), definition=[logs()])
     with with_stand_in(CONFIG, engine) as started:
         eventually(lambda: started.stack.app.status.last_sweep().at)
         yield started
@@ -373,7 +374,7 @@ def test_the_overview_says_what_needs_attention(local, operator):
         assert concern not in calm
     assert "house-model has no price, so it is charged at the fallback rate: $1.00" in calm
     assert "(free) has no cost limit" in calm
-    assert "(approval) has model nodes not yet seen at the gate" in calm
+    assert "(approval) has nodes that are not metered" in calm
     assert "Budget spent" in calm
 
 
@@ -546,7 +547,7 @@ def test_a_list_that_refreshes_makes_few_calls_and_none_to_n8n(local, operator, 
 def test_workflows_show_their_protection(operator):
     text = operator.get("/workflows").text
     assert "Lead research research · acme Cost and time" in text
-    assert "Approval approval Not protectedNot yet seen at the gate: Chat Model." in text
+    assert "Approval approval Not protectedNot metered: Chat Model (not connected)." in text
     assert "Lead research" not in operator.get("/workflows?search=APPROV").text
 
 
@@ -562,6 +563,65 @@ def test_only_the_fields_that_were_edited_are_stored(local, operator):
     assert "Saved." not in operator.get("/workflows/plain").text
     operator.post("/workflows/plain/limits", max_time="", was_max_time="1m30s")
     assert entry(local, "plain") == {"max_time": None}
+
+
+def test_a_workflows_page_has_a_verdict_on_each_paid_node(operator):
+    assert (
+        "Chat Model OpenAI Not connected It has no credential of your own."
+        in operator.get("/workflows/approval").text
+    )
+
+
+@contextmanager
+def own_console(config, **definitions):
+    engine = Engine()
+    for workflow, definition in definitions.items():
+        engine.add(workflow, nodes.wait(MINUTE), definition=definition)
+    with with_stand_in(config, engine) as local, closing((browser := Browser(local.stack.url)).http):
+        browser.sign_in(local.stack.operator_key)
+        yield local, browser
+
+
+def test_a_default_time_limit_says_that_it_does_not_reach_a_silent_workflow_until_it_is_saved():
+    with own_console("defaults: {max_time: 5m}", silent=[]) as (local, operator):
+        assert "The default does not reach it" in operator.get("/workflows").text
+        assert "Save gives it one" in operator.get("/workflows/silent").text
+        saved = operator.post("/workflows/silent/limits", max_time="5m", was_max_time="5m").text
+        assert ("Saved." in saved, "Time only" in saved, entry(local, "silent")) == (True, True, {})
+
+
+FAMILY = "defaults: {max_cost: 5}\nworkflows: {child: {max_cost: 0.5, client: acme, webhook: child}}"
+
+
+def test_a_parents_first_entry_keeps_the_limit_and_client_that_it_took_from_its_sub_workflow():
+    with own_console(FAMILY, parent=[calls("child")], child=[logs()]) as (local, operator):
+        page = operator.get("/workflows/parent")
+        assert (page.value("max_cost"), page.value("webhook"), "the client acme" in page.text) == (
+            "0.50",
+            "",
+            True,
+        )
+        operator.post("/workflows/parent/limits", max_time="1h", max_cost="0.50", was_max_cost="0.50")
+        assert entry(local, "parent") == {"max_cost": "0.50", "client": "acme", "max_time": "1h"}
+        assert "do not always apply" not in operator.get("/workflows/child").text
+        operator.post("/workflows/parent/limits", max_cost="9")
+        assert "do not always apply. As a sub-workflow of parent," in operator.get("/workflows/child").text
+
+
+def test_without_n8n_a_parents_last_run_shows_what_its_first_entry_must_keep():
+    with own_console(FAMILY, parent=[calls("child")], child=[logs()]) as (local, operator):
+        child = local.engine.start("child", mode="integrated", parent=local.engine.start("parent"))
+        eventually(lambda: child.started_at)
+        nodes.init(child)
+        with n8n_down(local):
+            operator.post("/workflows/parent/limits", max_time="1h", confirmed="yes")
+        assert entry(local, "parent") == {"max_cost": "0.50", "client": "acme", "max_time": "1h"}
+
+
+def test_another_workflows_webhook_path_is_refused(local, operator):
+    page = operator.post("/workflows/free/limits", webhook="research")
+    assert (page.status, "is not a webhook of workflow free" in page.text) == (400, True)
+    assert "webhook" not in entry(local, "free")
 
 
 def test_a_mistyped_limit_is_shown_again_with_its_cause(local, operator):

@@ -44,8 +44,8 @@ def test_a_child_that_never_calls_keeps_the_run_live_and_meets_its_time_limit(ma
     assert (root.status, rig.run(root)["state"]) == ("success", "running")
     rig.advance(1)
     assert rig.engine.history[1].status == "canceled"
-    # Once for its parent, and once for its nodes.
-    assert sum("includeData" in request.query for request in rig.n8n_calls()) == 2
+    # For its parent, for its lingering nodes, and for the root's paid nodes.
+    assert sum("includeData" in request.query for request in rig.n8n_calls()) == 3
     rig.advance(301)
     assert (rig.run(root)["state"], rig.run(root)["breach"]) == ("completed", "time")
 
@@ -319,11 +319,13 @@ def test_the_sweep_lists_and_pages_and_does_not_read_runs_one_by_one(make_rig):
     rig.deliver_timer = lambda body: None
     for _ in range(260):
         rig.start()
-    for listings, tags in ((10, 1), (9, 0)):  # the first also learns n8n's age, and the workflow's client
+    # The first also learns n8n's age and the workflow's client, and checks every workflow's protection.
+    for listings, once in ((10, 1), (9, 0)):
         rig.calls.clear()
         rig.sweep()
         asked = Counter(request.path for request in rig.n8n_calls())
-        assert asked == Counter({"/api/v1/executions": listings, "/api/v1/workflows/flow": tags})
+        others = {f"/api/v1/{path}": once for path in ("workflows/flow", "workflows", "credentials")}
+        assert asked == Counter({"/api/v1/executions": listings, **others})
     assert rig.app.status.last_sweep().live_runs == 260
     for execution in rig.engine.history:
         rig.finish(execution)

@@ -317,7 +317,7 @@ def test_a_crash_just_before_the_call_never_leads_to_a_second(launching):
 
 def test_a_webhook_that_n8n_refuses_fails_the_run_with_the_cause(launching):
     rig = launching()
-    del rig.engine.workflows["flow"]
+    on_webhook(rig, lambda do: reply(404, {"message": "The requested webhook is not registered."}))
     run_id = rig.launch("flow")
     rig.advance(1)
     assert (rig.run(run_id)["state"], "is not registered" in rig.run(run_id)["cause"]) == ("failed", True)

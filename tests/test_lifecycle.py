@@ -101,7 +101,7 @@ def test_only_the_first_sender_gets_its_token_stored():
     run = launched()
     for token in ("first", "second"):
         lifecycle.mark_sent(run, START, CONFIG.entry("flow"), token)
-    lifecycle.fail_unsent(run, START)
+    lifecycle.fail_unsent(run, START, "Its webhook left the configuration.")
     assert (run.launch.token_hash, run.state, trail(run)) == ("first", "queued", ["launched", "sent"])
 
 
@@ -355,7 +355,7 @@ def test_only_an_unsent_launch_fails_for_want_of_its_webhook():
     unsent, sent = launched(), launched()
     lifecycle.mark_sent(sent, at(1), CONFIG.entry("flow"), "hash")
     for run in (unsent, sent):
-        lifecycle.fail_unsent(run, at(2))
+        lifecycle.fail_unsent(run, at(2), "Its webhook left the configuration.")
     assert (unsent.outcome, "webhook" in unsent.cause, sent.outcome) == ("failed", True, None)
 
 

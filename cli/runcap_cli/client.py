@@ -10,9 +10,11 @@ import httpx
 from pydantic import BaseModel
 
 from runcap import errors
+from runcap.domain.config import Config
+from runcap.web.views.connections import Connections
 from runcap.web.views.doctor import Diagnosis
 from runcap.web.views.runs import EventView, RunDetail, RunView, StepView
-from runcap.web.views.settings import Applied, KeyView, NewKey
+from runcap.web.views.settings import Applied, ConfigView, KeyView, NewKey
 from runcap.web.views.shared import One, Page
 from runcap.web.views.spend import BudgetView, PauseView, ReportView
 from runcap.web.views.workflows import Terminated, WorkflowView
@@ -82,6 +84,10 @@ class OperatorClient:
         path = f"/workflows/{_segment(workflow)}/terminate"
         return self._call(One[Terminated], "POST", path, **options).data
 
+    def config(self) -> Config:
+        """The stored configuration."""
+        return Config.model_validate(self._call(One[ConfigView], "GET", "/config").data.config)
+
     def put_config(self, **request: Any) -> Applied:
         """Store a configuration, or show what that would change."""
         return self._call(One[Applied], "PUT", "/config", **request).data
@@ -90,9 +96,18 @@ class OperatorClient:
         """The keys, without their secrets."""
         return self._call(Page[KeyView], "GET", "/keys").data
 
-    def create_key(self, name: str, scope: str) -> NewKey:
+    def create_key(self, name: str, scope: str, provider: str | None = None) -> NewKey:
         """Make a key."""
-        return self._call(One[NewKey], "POST", "/keys", name=name, scope=scope).data
+        return self._call(One[NewKey], "POST", "/keys", name=name, scope=scope, provider=provider).data
+
+    def connections(self) -> Connections:
+        """The gate's URL, and what is known to reach it."""
+        return self._call(One[Connections], "GET", "/connections").data
+
+    def add_connection(self, credential: str, changed_at: int, key: str) -> bool:
+        """Tell the stack of a credential's edit, and return whether that is proven."""
+        connection = {"credential_id": credential, "changed_at": changed_at, "key": key}
+        return self._call(One[bool], "POST", "/connections", **connection).data
 
     def revoke_key(self, name_or_id: str) -> KeyView:
         """Revoke a key."""

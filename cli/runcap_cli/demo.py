@@ -64,7 +64,8 @@ def build_engine() -> Engine:
         "enrich": [nodes.wait(100), nodes.charge("lookup", obey=False)] * 2000,
         "scrape": [nodes.charge("search"), nodes.wait(3_600_000)],
     }
-    logs = {"name": "Charge", "type": "n8n-nodes-base.httpRequest", "parameters": {"url": "/api/machine/"}}
+    url = "/api/machine/workflow-executions/none/logs"
+    logs = {"name": "Charge", "type": "n8n-nodes-base.httpRequest", "parameters": {"url": url}}
     for each in RUNAWAYS:
         engine.add(each.workflow, *bodies[each.workflow], name=each.name, definition=[logs])
     return engine

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from runcap import errors
-from runcap_cli.commands import alerts, apply, doctor, init, keys, runs, setup, spend
+from runcap_cli.commands import alerts, apply, connect, doctor, init, keys, runs, setup, spend
 from runcap_cli.commands.terminal import warn
 
 # 1 is a command that worked and has bad news, such as a failed check. Any other error is 6.
@@ -54,7 +54,7 @@ def local(
     serve_local(config, data, Address(host, port, url), env_file)
 
 
-for command in (setup.setup, init.init, apply.apply, doctor.doctor):
+for command in (init.init, setup.setup, apply.apply, connect.connect, connect.disconnect, doctor.doctor):
     app.command(rich_help_panel="Set up")(command)
 for action in (spend.report, spend.budgets, spend.pause, spend.resume):
     app.command(rich_help_panel="Operate")(action)

@@ -102,6 +102,11 @@ class RealN8n:
         self._run_n8n("main", "start")
         eventually(lambda: meanwhile() or self._is_ready(), seconds=180, pause=0.3)
 
+    def restart_with(self, **env):
+        self.kill()
+        self._env |= env
+        self.start()
+
     def _run_n8n(self, name, *arguments, **own_env):
         folder, path = install()
         env = {f"N8N_{name}": "false" for name in _SWITCHED_OFF} | {

@@ -21,6 +21,14 @@ from tests.system.n8n import RealN8n
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WEBHOOK_SECRET = "a secret for launch tokens, long enough for HS256"
+STACKS_SCOPES = [
+    "execution:list",
+    "execution:read",
+    "execution:stop",
+    "workflow:list",
+    "workflow:read",
+    "credential:list",
+]
 LIVE = ("new", "running", "waiting")
 
 
@@ -147,7 +155,7 @@ def open_site(folder, kind=RealN8n, **n8n_env):
             "prices": {"services": {"search": {"per_call": "0.10"}}},
             "providers": {name: {"url": upstream.url} for name in ("openai", "anthropic", "google", "azure")},
         }
-        secrets = Secrets(n8n_api_key=n8n.api_key, webhook_secret=WEBHOOK_SECRET)
+        secrets = Secrets(n8n_api_key=n8n.create_api_key(STACKS_SCOPES), webhook_secret=WEBHOOK_SECRET)
         with (
             LocalStack(folder / "runcap", n8n.url, secrets) as stack,
             client(f"{stack.url}/api/v1", stack.operator_key) as operator,

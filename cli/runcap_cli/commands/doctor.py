@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from runcap_cli.commands.connection import api
-from runcap_cli.commands.terminal import AsJson, say, say_json, say_table, styled
+from runcap_cli.commands.terminal import AsJson, say, say_json, say_table, styled, working
 
 if TYPE_CHECKING:
     from runcap.domain.findings import Verdict
@@ -23,7 +23,8 @@ def doctor(as_json: AsJson = False) -> None:
     from runcap.web.views.doctor import FindingView
     from runcap_cli.commands import stack_checks
 
-    diagnosis = api().diagnose()
+    with working("Checking the stack, n8n and its workflows"):
+        diagnosis = api().diagnose()
     findings = [*map(FindingView.of, stack_checks.check(diagnosis.stack)), *diagnosis.findings]
     counts = Counter(finding.status for finding in findings)
     if as_json:

@@ -11,8 +11,18 @@ import typer
 
 from runcap.errors import Conflict, Invalid
 from runcap_cli.commands.apply import DEFAULT_FILE
-from runcap_cli.commands.connection import api
-from runcap_cli.commands.terminal import AsJson, clean, dollars, say, say_json, say_table, warn
+from runcap_cli.commands.connection import api, knows_n8n, knows_stack, n8n_from_shell
+from runcap_cli.commands.terminal import (
+    AsJson,
+    clean,
+    counting,
+    dollars,
+    say,
+    say_json,
+    say_table,
+    warn,
+    working,
+)
 
 if TYPE_CHECKING:
     from runcap.web.views.workflows import WorkflowView
@@ -35,8 +45,8 @@ def init(
 
     if file.exists():
         raise Conflict(f"{file} exists already. Edit it, or name another file.")
-    workflows = api().workflows()
-    if not as_json:
+    workflows = _workflows()
+    if not as_json and (knows_stack() or knows_n8n()):
         _say_workflows(workflows)
     limit = _answer(max_cost, "Cost limit for each run, in dollars", "5", _amount)
     budget = _answer(daily_budget, "Daily budget for everything, in dollars", "100", _amount)
@@ -51,7 +61,36 @@ def init(
     if as_json:
         say_json({"file": str(file), "config": parse_config(text.encode()).written(), "workflows": workflows})
     else:
-        say(f"Wrote {file}. `runcap apply{'' if file == DEFAULT_FILE else f' {file}'}` stores it.")
+        say(f"Wrote {file}. Next:", *_next_steps(file))
+
+
+def _workflows() -> list[WorkflowView]:
+    """From the stack, which knows what they have cost. Before there is one, from n8n."""
+    from runcap.domain.config import Config
+    from runcap.domain.evidence import Evidence
+    from runcap.domain.protection import Analysis
+    from runcap.domain.workflow_status import statuses_in
+    from runcap.web.views.workflows import WorkflowView
+
+    if knows_stack():
+        with working("Reading n8n's workflows"):
+            return api().workflows()
+    outlines = counting(n8n_from_shell().reader.outlines(), "Reading n8n's workflows") if knows_n8n() else ()
+    statuses = statuses_in(Analysis(outlines, Config(), "", Evidence()), {})
+    return [WorkflowView.of(each) for each in statuses.values()]
+
+
+def _next_steps(file: Path) -> list[str]:
+    named = "" if file == DEFAULT_FILE else f" {file}"
+    if knows_stack():
+        store_it = f"`runcap apply{named}` stores it."
+    else:
+        local = f"runcap local --config{named}" if named else "runcap local"
+        store_it = f"`{local}` serves it from here. On AWS, deploy the stack and run `runcap apply{named}`."
+    return [
+        f"1. {store_it}",
+        "2. `runcap connect` sends n8n's model calls through the gate, which caps them.",
+    ]
 
 
 def _say_workflows(workflows: list[WorkflowView]) -> None:
@@ -110,14 +149,19 @@ def _settings(limit: str | None, budget: str | None, address: str | None, observ
 
 
 def _entries(workflows: list[WorkflowView]) -> list[str]:
-    """As comments, since even an empty entry for a parent would override its children's."""
     lines = [
         "",
-        "# Uncomment an entry to give it its own max_cost, max_time (such as 5m) or client.",
+        "# An entry takes `defaults`, until you give it its own max_cost, max_time (such as 5m) or client.",
+        "# A workflow that buys nothing is a comment. So is one with sub-workflows, whose entries its own",
+        "# would override.",
         "workflows:",
     ]
     for each in workflows:
-        webhook = f"webhook: {json.dumps(each.webhook)}" if each.webhook else ""
-        waits = " (it has a Wait or approval node, whose time counts)" if each.waits else ""
-        lines.append(clean(f"  # {each.id}: {{{webhook}}}  # {each.name}{waits}"))
+        notes = [each.name]
+        if each.webhook:
+            notes.append(f"To launch it, add webhook: {json.dumps(each.webhook)}")
+        if each.waits:
+            notes.append("It has a Wait or approval node, whose time counts")
+        comment = "" if each.spends and not each.sub_workflows else "# "
+        lines.append(clean(f"  {comment}{json.dumps(each.id)}: {{}}  # {'. '.join(notes)}"))
     return lines

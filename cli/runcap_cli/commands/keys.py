@@ -36,7 +36,7 @@ def list_keys(as_json: AsJson = False) -> None:
     rows = [
         [
             key.name,
-            key.scope,
+            f"{key.scope}, for {key.provider}" if key.provider else key.scope,
             key.id,
             local_time(key.created_at),
             local_time(key.last_used_at) if key.last_used_at else "never",

@@ -80,6 +80,7 @@ def details(run: RunView) -> Table:
         "State": state(run),
         "Waiting for": run.waiting_for,
         "Cost": cost(run),
+        "Not metered": ", ".join(run.unmetered_nodes),
         "Overshoot": run.overshoot and dollars(run.overshoot),
         "Time": elapsed(run),
         "Breach": run.breach,

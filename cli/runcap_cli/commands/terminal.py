@@ -3,15 +3,17 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
+from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
 
+T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Workflow = Annotated[str | None, typer.Option(metavar="ID", help="Only this n8n workflow.")]
 Client = Annotated[str | None, typer.Option(metavar="NAME", help="Only this client.")]
@@ -47,9 +49,28 @@ def warn(message: str) -> None:
     print("\n".join(map(clean, message.split("\n"))), file=sys.stderr)
 
 
-def say_json(value: Any) -> None:
-    """Print the value, with each reply of the API in it as the server sent it."""
-    print(json.dumps(value, indent=2, default=lambda view: view.model_dump(mode="json", exclude_unset=True)))
+def say_json(value: Any, *, whole: bool = False) -> None:
+    """Print the value, with each reply of the API in it as the server sent it, or `whole` with defaults."""
+    print(
+        json.dumps(
+            value, indent=2, default=lambda view: view.model_dump(mode="json", exclude_unset=not whole)
+        )
+    )
+
+
+def working(what: str) -> Status:
+    """A context in which a terminal shows that something slow is going on."""
+    return Console(stderr=True).status(what)
+
+
+def counting(items: Iterable[T], what: str) -> Iterator[T]:
+    """The items, with a count of them on standard error: live in a terminal, and by the thousand in a log."""
+    with working(what) as status:
+        for count, item in enumerate(items, 1):
+            yield item
+            status.update(f"{what}: {count:,}")
+            if count % 1000 == 0 and not sys.stderr.isatty():
+                warn(f"{what}: {count:,}")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

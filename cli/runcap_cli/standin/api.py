@@ -2,9 +2,11 @@
 
 import json
 import re
+import zlib
 from collections.abc import Callable
 from datetime import UTC, datetime
 from email.utils import formatdate
+from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -33,6 +35,9 @@ class Api:
         self.fault: Callable[[Request], Response | None] = lambda request: None
         self.version = (2, 41)
         self.api_key = API_KEY
+        self.credentials: (
+            dict[str, int] | None
+        ) = {}  # when each was last changed. None if the key may not ask
         # Whether a listing catches an execution in the moment before its process holds it.
         self.flickers: Callable[[Execution], bool] = lambda execution: False
 
@@ -49,13 +54,17 @@ class Api:
             return STARTING
         if request.path.startswith("/webhook/"):
             return self._webhook(request)
-        route = re.fullmatch(r"/api/v1/(executions|workflows)(?:/([^/]+))?(/stop|/retry)?", request.path)
+        route = re.fullmatch(
+            r"/api/v1/(executions|workflows|credentials)(?:/([^/]+))?(/stop|/retry)?", request.path
+        )
         if route is None or (route[3] == "/stop" and self.version < (2, 10)):
             return reply(404, {"message": "not found"})
         if request.headers.get("x-n8n-api-key") != self.api_key:
             return reply(401, {"message": "Unauthorized"})
         kind, name, action = route.groups()
         query = dict(parse_qsl(request.query))
+        if kind == "credentials":
+            return self._credentials()
         if kind == "workflows":
             return self._workflows(name)
         return self._execution(name, action, query) if name else self._list(query)
@@ -74,6 +83,15 @@ class Api:
                 break
             self.engine.world.sleep(100)
         return reply(200, {"message": "Workflow was started"})
+
+    def _credentials(self) -> Response:
+        if self.credentials is None:
+            return reply(403, {"message": "Forbidden"})
+        rows = [
+            {"id": name, "name": name, "type": "openAiApi", "updatedAt": _instant(self.engine, changed_at)}
+            for name, changed_at in self.credentials.items()
+        ]
+        return reply(200, {"data": rows, "nextCursor": None})
 
     def _workflows(self, name: str | None) -> Response:
         workflows = self.engine.workflows
@@ -105,7 +123,8 @@ class Api:
                 return reply(409, {"message": f"{message} {execution.status}"})
             self.engine.stop(execution)
             return reply(200, {"mode": execution.mode, "finished": False, "status": "canceled"})
-        row = _row(execution) | {"createdAt": _instant(execution, execution.created_at)}
+        row = _row(execution) | {"createdAt": _instant(execution.engine, execution.created_at)}
+        row["workflowVersionId"] = _version(execution.workflow)  # which a listing lacks too
         if query.get("includeData") != "true":
             return reply(200, row)
         if execution.workflow.is_large and query.get("ignoreDataSizeLimit") != "true":
@@ -130,10 +149,10 @@ class Api:
         return reply(200, {"data": [_row(e) for e in rows[:limit]], "nextCursor": following})
 
 
-def _instant(execution: Execution, at: int | None) -> str | None:
+def _instant(engine: Engine, at: int | None) -> str | None:
     if at is None:
         return None
-    by_its_clock = datetime.fromtimestamp((at + execution.engine.clock_error) / 1000, UTC)
+    by_its_clock = datetime.fromtimestamp((at + engine.clock_error) / 1000, UTC)
     return by_its_clock.isoformat(timespec="milliseconds")
 
 
@@ -145,9 +164,9 @@ def _row(execution: Execution) -> dict[str, Any]:
         "workflowId": execution.workflow.id,
         "retryOf": execution.retry_of.id if execution.retry_of else None,
         "retrySuccessId": execution.retried_as,
-        "startedAt": _instant(execution, execution.started_at),
-        "stoppedAt": _instant(execution, execution.stopped_at),
-        "waitTill": _instant(execution, execution.wakes_at),
+        "startedAt": _instant(execution.engine, execution.started_at),
+        "stoppedAt": _instant(execution.engine, execution.stopped_at),
+        "waitTill": _instant(execution.engine, execution.wakes_at),
     }
 
 
@@ -156,6 +175,8 @@ def _data(execution: Execution) -> dict[str, Any]:
     data: dict[str, Any] = {"executionData": {"nodeExecutionStack": [output]}}
     if execution.status not in ("new", "running"):
         data = {"resultData": {"runData": {"Webhook": [output]}}}
+    if execution.called_by:
+        data["parentExecution"] = {"executionId": "__UNKNOWN__", "workflowId": execution.called_by}
     if parent := execution.parent:
         context = {"source": parent.mode, "parentExecutionId": parent.parent.id if parent.parent else None}
         names = {"executionId": parent.id, "workflowId": parent.workflow.id}
@@ -163,12 +184,25 @@ def _data(execution: Execution) -> dict[str, Any]:
     return data
 
 
+def _version(workflow: Workflow) -> str:
+    return f"{zlib.crc32(repr(workflow.definition).encode()):x}"
+
+
 def _workflow(workflow: Workflow) -> dict[str, Any]:
+    """Its nodes are in a row, after a Webhook node."""
+    webhook = {"httpMethod": "POST", "path": workflow.id}
+    nodes = [
+        {"name": "Webhook", "type": "n8n-nodes-base.webhook", "parameters": webhook},
+        *workflow.definition,
+    ]
+    names = [node["name"] for node in nodes]
     return {
         "id": workflow.id,
         "name": workflow.name or workflow.id,
         "active": True,
         "tags": [{"name": tag} for tag in workflow.tags],
-        "nodes": workflow.definition,
+        "versionId": _version(workflow),
+        "nodes": nodes,
+        "connections": {source: {"main": [[{"node": target}]]} for source, target in pairwise(names)},
         "settings": {} if workflow.saves else {"saveDataSuccessExecution": "none"},
     }

@@ -72,6 +72,7 @@ class Execution:
     body: Any
     created_at: int
     parent: "Execution | None" = None
+    called_by: str | None = None  # a workflow with no execution, as one under an MCP trigger is
     retry_of: "Execution | None" = None
     retried_as: str | None = None
     status: str = "new"

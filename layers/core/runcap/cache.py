@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from runcap.domain.config import Config
 from runcap.domain.controls import Controls
@@ -12,10 +12,10 @@ from runcap.domain.executions import (
     ExecutionSnapshot,
     LingeringNode,
     Origin,
-    WorkflowLabels,
 )
 from runcap.domain.holds import Precedent
 from runcap.domain.keys import AccessKey
+from runcap.domain.outline import WorkflowLabels, WorkflowOutline
 from runcap.domain.run import Run
 from runcap.domain.units import DAY, HOUR, MINUTE, SECOND
 from runcap.errors import N8nUnreachable
@@ -72,6 +72,7 @@ class WarmCache:
         read_secrets: Callable[[], "Secrets"],
     ) -> None:
         self._read_controls, self._read_config, self._read_secrets = read_controls, read_config, read_secrets
+        self._now = now
         self._controls = ExpiringMap[Controls](now, 2 * SECOND)
         self._config: StoredConfig | None = None
         self._secrets = ExpiringMap["Secrets"](now, 5 * MINUTE)
@@ -82,6 +83,9 @@ class WarmCache:
         self._refusals = ExpiringMap[str](now, DAY)
         self._n8n_is_silent = ExpiringMap[bool](now, 30 * SECOND)
         self._lingering_nodes = ExpiringMap[list[LingeringNode]](now, DAY, size=1000)
+        self._outlines = ExpiringMap[WorkflowOutline](now, DAY, size=1000)
+        self._answers = ExpiringMap[tuple[int, Any]](now, MINUTE, size=1000)
+        self._evidence = ExpiringMap[int](now, DAY)
         self._histories = ExpiringMap["History"](now, MINUTE, size=1000)
         self._precedents = ExpiringMap[Precedent](now, 10 * MINUTE)
         self._labels = ExpiringMap[WorkflowLabels](now, MINUTE, size=5000)
@@ -175,11 +179,37 @@ class WarmCache:
         self, snapshot: ExecutionSnapshot, fetch: Callable[[], list[LingeringNode]]
     ) -> list[LingeringNode]:
         """The nodes that can outlast a cancel. They are fetched once for each version of a workflow."""
-        if snapshot.version is None or snapshot.mode == "manual":  # a test run can have unsaved changes
+        if snapshot.version is None or snapshot.runs_drafts:  # a test run can have unsaved changes
             return fetch()
         key = snapshot.workflow, snapshot.version
         known = self._lingering_nodes.get(key)
         return self._lingering_nodes.put(fetch(), key) if known is None else known
+
+    def outline_that_ran(
+        self, snapshot: ExecutionSnapshot, fetch: Callable[[], WorkflowOutline | None]
+    ) -> WorkflowOutline | None:
+        """An execution's workflow. It too is fetched once for each version."""
+        if snapshot.version is None or snapshot.runs_drafts:
+            return fetch()
+        key = snapshot.workflow, snapshot.version
+        outline = self._outlines.get(key) or fetch()
+        return self._outlines.put(outline, key) if outline else None
+
+    def answer_since(self, question: object, since: int, ask: Callable[[], T]) -> T:
+        """n8n's answer to a question that was put after `since`, so that runs ending together share one."""
+        asked_at, answer = self._answers.get(question) or (None, None)
+        if asked_at is None or asked_at <= since:
+            asked_at = self._now()
+            _, answer = self._answers.put((asked_at, ask()), question)
+        return cast(T, answer)
+
+    def evidence(self, subjects: Iterable[str]) -> dict[str, int]:
+        """When these subjects were proven, as far as this function has read. A proof only ever gets later."""
+        return {each: proven_at for each in subjects if (proven_at := self._evidence.get(each))}
+
+    def remember_evidence(self, proven_at: dict[str, int]) -> dict[str, int]:
+        """Spare the next runs the reading of it."""
+        return {subject: self._evidence.put(at, subject) for subject, at in proven_at.items()}
 
     def history(self, workflow: str, fetch: Callable[[], "History"]) -> "History":
         """A workflow's history, as it stood within the last minute."""

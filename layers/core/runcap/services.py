@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from runcap.store.launch_queue import LaunchQueue
     from runcap.store.outbox import Outbox
     from runcap.store.precedents import Precedents
+    from runcap.store.protection import ProtectionRecords
     from runcap.store.rollups import Rollups
 
 T = TypeVar("T")
@@ -186,6 +187,13 @@ class Services(ABC):
         from runcap.store.rollups import Rollups
 
         return Rollups(self._ledger_table)
+
+    @cached_property
+    def protection(self) -> "ProtectionRecords":
+        """The evidence that nodes reach runcap, and how each workflow last stood."""
+        from runcap.store.protection import ProtectionRecords
+
+        return ProtectionRecords(self._ledger_table)
 
     @cached_property
     def outbox(self) -> "Outbox":

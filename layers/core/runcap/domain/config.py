@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -82,6 +82,7 @@ def _a_day_or_more(span: int) -> int:
 
 
 WORKFLOW_ID = r"[A-Za-z0-9_-]{1,64}"
+PROVIDER_NAME = r"[a-z0-9_-]{1,40}"
 WorkflowId = Annotated[
     str,
     BeforeValidator(_id_from_address),
@@ -95,7 +96,7 @@ Period = Annotated[
 _NoneIsNoLimit = BeforeValidator(_none_as_null)
 Client = Annotated[str, _like(r"[^\x00-\x1f]{1,100}", "a name of 1 to 100 characters")]
 _WebhookPath = Annotated[str, _like(r"/?[\w-][\w./-]*", "a webhook's path, such as lead-research")]
-_ProviderName = Annotated[str, _like(r"[a-z0-9_-]{1,40}", "a name of lower-case letters, digits, - and _")]
+_ProviderName = Annotated[str, _like(PROVIDER_NAME, "a name of lower-case letters, digits, - and _")]
 _FieldPath = Annotated[
     str,
     BeforeValidator(_path_from_expression),
@@ -338,8 +339,19 @@ class Config(Section):
 
     def entry_with_tag(self, workflow: str, tag: str | None) -> Entry:
         """As `entry`, for a workflow with this client's tag, which comes before `defaults`."""
-        client = None if self.own_client(workflow) else self.tagged_client(tag)
-        return self.entry(workflow).model_copy(update={"client": client}) if client else self.entry(workflow)
+        return self.entry_of_family([workflow], tag_of=lambda _: tag)
+
+    def entry_of_family(self, workflows: Sequence[str], tag_of: Callable[[str], str | None]) -> Entry:
+        """The entry that a run takes, given its workflows from the top down, with the first client named."""
+        configured = self.first_configured(workflows)
+        entry = self.entry(configured)
+        for workflow in workflows:
+            client = self.own_client(workflow) or self.tagged_client(tag_of(workflow))
+            if client:
+                return entry if client == entry.client else entry.model_copy(update={"client": client})
+            if workflow == configured:
+                break
+        return entry
 
     @cached_property
     def _budgets_by_target(self) -> dict[tuple[str | None, str | None], list[Budget]]:

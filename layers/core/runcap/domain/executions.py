@@ -57,6 +57,11 @@ class ExecutionSnapshot(NamedTuple):
         return self.mode == "integrated"
 
     @property
+    def runs_drafts(self) -> bool:
+        """It was started in n8n's editor, so it and its sub-workflows run as they are being edited."""
+        return self.mode in ("manual", "chat")
+
+    @property
     def has_relative(self) -> bool:
         """It is a sub-workflow or a retry. An error workflow is not family: it is how users get paged."""
         return self.is_sub_workflow or self.retry_of is not None
@@ -78,13 +83,6 @@ class LingeringNode(NamedTuple):
 
     name: str
     is_circus_agent: bool = False  # whose requests runcap sees, if the run is gated
-
-
-class WorkflowLabels(NamedTuple):
-    """The little that calls need of their workflow's definition."""
-
-    client: str | None  # by its tag
-    node_names: dict[str, str]  # by id
 
 
 class Ancestor(NamedTuple):
@@ -129,7 +127,7 @@ class ExecutionLink(ExecutionIdentity):
     """From an execution to its run. Without a workflow it is provisional."""
 
     run: str
-    within: list[str] = []  # of a sub-workflow: the workflows below its run's, down to its own
+    within: list[str] = []  # of a sub-workflow: the workflows besides its run's, down to its own
 
     @property
     def sub_workflows(self) -> list[str]:

@@ -137,9 +137,19 @@ class Provider(NamedTuple):
     always_reports_usage: bool = False  # in a stream too, without being asked
     is_free: bool = False
 
-    def n8n_base_url(self, gate_url: str) -> str:
+    def n8n_base_url(self, gate_url: str, subject: str = SUBJECT) -> str:
         """The text to paste into n8n's credential. `gate_url` ends in a gate key."""
-        return f"{gate_url}/{SUBJECT}/{self.name}{self.api.credential.url_ending}"
+        return f"{gate_url}/{subject}/{self.name}{self._url_ending}"
+
+    @property
+    def direct_base_url(self) -> str:
+        """What n8n's credential holds to call it without the gate."""
+        return self.url + self._url_ending
+
+    @property
+    def _url_ending(self) -> str:
+        has_its_version = re.search(r"//[^/]+.*/v\d\w*(/|$)", self.url)
+        return "" if has_its_version else self.api.credential.url_ending
 
 
 BUILT_IN_PROVIDERS = {

@@ -56,6 +56,21 @@ class EndUser(BaseModel):
     value: str
 
 
+class Coverage(BaseModel):
+    """Whether runcap hears of all that a run's nodes spend. See `usecases/run_coverage.py`."""
+
+    marks_checked: int | None = None  # how many the tally had at the last check. None before the first
+    unmetered: list[str] = Field(default_factory=list)  # the first few such nodes, by name
+    # Before the first check, it is enough that the tally has a mark of each group. None if nothing is.
+    awaited: list[list[str]] | None = None
+
+    def is_whole(self, marks: frozenset[str]) -> bool:
+        """Whether each paid node is known to pass the gate or to log."""
+        if self.marks_checked is not None:
+            return not self.unmetered
+        return self.awaited is not None and not any(marks.isdisjoint(group) for group in self.awaited)
+
+
 class Run(BaseModel):
     """One top-level execution with its sub-workflows and retries, which spend from one tally."""
 
@@ -95,6 +110,7 @@ class Run(BaseModel):
     merged_into: str | None = None  # it was provisional, and proved to be part of that run
     absorbing: list[str] = Field(default_factory=list)  # the merged runs whose steps are still to move here
     renewed_at: int | None = None
+    coverage: Coverage | None = None  # None before format 4
 
     revision: int = Field(0, exclude=True)
     tally: Tally = Field(default_factory=Tally, exclude=True)
@@ -295,12 +311,24 @@ class Run(BaseModel):
         return not (is_only_waiting and self.unsettled_at is not None and self.settled_at <= now)
 
     @property
+    def has_called(self) -> bool:
+        """It has logged a step or come to the gate."""
+        return self.tally.steps > 0 or self.tally.in_flight > 0 or self.tally.refused > 0
+
+    @property
+    def awaits_coverage_check(self) -> bool:
+        """Its calls have shown something since its nodes were last judged."""
+        is_outdated = self.coverage is not None and self.coverage.marks_checked != len(self.tally.marks)
+        return is_outdated and self.workflow is not None and self.has_called
+
+    @property
     def cost_basis(self) -> CostBasis:
         """How far its cost can be trusted."""
         tally = self.tally
-        has_called = tally.steps > 0 or tally.in_flight > 0 or tally.refused > 0
-        if self.may_have_run and not has_called:
-            return "not_metered"
+        if not self.has_called:
+            return "not_metered" if self.may_have_run else "exact"
+        if self.coverage and not self.coverage.is_whole(tally.marks):
+            return "at_least"
         all_at_gate = "gate" in tally.marks and "logged" not in tally.marks and not self.has_ungated_agents
         may_have_run_on = self.unsettled_at is not None and tally.steps > 0
         spent_unseen = may_have_run_on and not all_at_gate

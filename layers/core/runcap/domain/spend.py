@@ -49,7 +49,6 @@ class History(BaseModel):
     recent: dict[str, tuple[int | None, int]] = {}
     worst_cost: int | None = None
     worst_time: int = 0
-    gate_models: list[str] = []
     roots: list[str] = []  # the workflows in whose runs it has called the gate, itself among them
 
     def add(self, run: str, cost: int | None, elapsed: int) -> None:

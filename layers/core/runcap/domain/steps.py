@@ -7,8 +7,16 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from runcap.domain.holds import Load
+from runcap.domain.text import digest
 
 Basis = Literal["priced", "estimated", "unpriced", "free", "charged_at_gate"]
+
+SOURCE = "@"  # begins a mark that says where a gate call came from
+
+
+def source_mark(workflow: str, node_or_api: str) -> str:
+    """The mark of a call from this node, or in this API from a node that the gate's URL does not name."""
+    return SOURCE + digest(f"{workflow}~{node_or_api}")
 
 
 class Charge(NamedTuple):
@@ -55,6 +63,7 @@ class Step(BaseModel):
     within: list[str] | None = None  # the sub-workflows from its run's workflow down to the one that made it
     counters: list[str] | None = None  # that the gate held it against, and adds it to
     node_id: str | None = None  # at the gate, if its URL gives it
+    api: str | None = None  # that a gate call spoke, if its URL gives no node
     # Of a gate call that was answered: a digest of its node, route and model, and of what left its cost open.
     likeness: str | None = None
     was_lost: bool = False  # its hold expired, so that its charge is no sign of life
@@ -92,6 +101,9 @@ class Step(BaseModel):
             marks.add("gate")
         elif self.spends:
             marks.add("logged")
+        source = self.node_id or self.api
+        if self.caller and source:
+            marks.add(source_mark(self.caller, source))
         return marks
 
 

@@ -125,6 +125,8 @@ def needs_reconciling(run: Run, live: Mapping[str, ExecutionSnapshot], now: int)
     has_lost_calls = run.tally.has_lost_calls(now)
     if is_urgent(run, now) or run.absorbing or needs_renewal(run, now) or has_lost_calls:
         return True
+    if run.awaits_coverage_check:
+        return True
 
     def goes_on_as_recorded(execution: Execution) -> bool:
         listed = live.get(execution.id)

@@ -8,16 +8,17 @@ from urllib.parse import quote
 
 import httpx
 
-from runcap.domain.executions import ExecutionSnapshot, LingeringNode, Origin, WorkflowLabels
+from runcap.domain.executions import ExecutionSnapshot, LingeringNode, Origin
 from runcap.domain.n8n_traits import TOO_OLD, Age
+from runcap.domain.outline import WorkflowLabels, WorkflowOutline, bare_webhook_path
 from runcap.domain.text import clip
 from runcap.domain.units import SECOND
-from runcap.errors import N8nUnknown
+from runcap.errors import N8nUnknown, N8nUnreachable
 from runcap.n8n import replies
 from runcap.n8n.connection import Connection
 from runcap.n8n.nodes import lingering_nodes
-from runcap.n8n.replies import NOT_THE_API, body_of, is_not_found
-from runcap.n8n.workflows import WorkflowOutline, labels_of, outline_of
+from runcap.n8n.replies import NOT_THE_API, Credential, body_of, is_not_found
+from runcap.n8n.workflows import labels_of, outline_of
 
 TIMEOUT = 5 * SECOND
 # A webhook call hangs while n8n has the execution queued, and it runs whether or not we wait.
@@ -75,17 +76,18 @@ class N8n:
 
     def origin(self, execution_id: str) -> Origin | None:
         """The execution's parent and launch, from its data. None for n8n's own 404."""
-        row = self._with_data(execution_id)
+        row = self.with_data(execution_id)
         return None if row is None else replies.origin_of(row)
 
     def trigger_values(self, execution_id: str, paths: Iterable[str]) -> dict[str, str | None]:
         """These fields of the item that triggered the execution, as text. None for one that it lacks."""
-        row = self._with_data(execution_id)
+        row = self.with_data(execution_id)
         if row is None:
             raise N8nUnknown(f"n8n does not show execution {execution_id}.")
         return replies.trigger_values(row, paths)
 
-    def _with_data(self, execution_id: str) -> dict[str, Any] | None:
+    def with_data(self, execution_id: str) -> dict[str, Any] | None:
+        """The execution's row, with all that n8n has saved of it."""
         # Past n8n's size limit the data is left out, and a sub-workflow would seem to have no parent.
         row = self._execution(execution_id, includeData="true")
         if row and row.get("dataTooLargeToDisplay"):
@@ -166,17 +168,54 @@ class N8n:
 
     def workflow(self, workflow_id: str) -> dict[str, Any] | None:
         """The workflow's definition. None for n8n's own 404."""
-        reply = self._call("GET", f"/workflows/{quote(workflow_id, safe='')}", excludePinnedData="true")
+        reply = self._ask_for_workflow(workflow_id)
         return None if is_not_found(reply) else body_of(reply, "workflow:read")
 
     def labels(self, workflow_id: str) -> WorkflowLabels:
         """The workflow's client and its nodes' names. One that n8n lacks has none."""
-        return labels_of(self.workflow(workflow_id) or {})
+        return labels_of(self.workflow(workflow_id))
 
-    def outlines(self) -> list[WorkflowOutline]:
-        """Every workflow that is not archived."""
+    def outline(self, workflow_id: str) -> WorkflowOutline | None:
+        """The workflow as production runs it. None for n8n's own 404."""
+        return self.labels(workflow_id).outline
+
+    def outline_if_shown(self, workflow_id: str, *, draft: bool = False) -> WorkflowOutline | None:
+        """As `outline`, but also None for one that is archived, or hidden from the key."""
+        reply = self._ask_for_workflow(workflow_id)
+        if is_not_found(reply) or replies.lacks_scope(reply):
+            return None
+        workflow = body_of(reply, "workflow:read")
+        return None if workflow.get("isArchived") else outline_of(workflow, draft=draft)
+
+    def outline_that_ran(self, execution: ExecutionSnapshot) -> WorkflowOutline | None:
+        """From the copy of its workflow that n8n keeps with an execution."""
+        workflow = (self._execution(execution.id, includeData="true") or {}).get("workflowData")
+        if not isinstance(workflow, dict) or not workflow.get("nodes"):
+            return None
+        own_nodes = workflow | {"id": execution.workflow, "activeVersion": None}
+        return outline_of(own_nodes, draft=execution.runs_drafts)
+
+    def workflows(self) -> Iterator[dict[str, Any]]:
+        """The definition of every workflow that is not archived."""
         rows = self._rows("/workflows", "workflow:list", excludePinnedData="true")
-        return [outline_of(workflow) for workflow in rows if not workflow.get("isArchived")]
+        return (workflow for workflow in rows if not workflow.get("isArchived"))
+
+    def outlines(self) -> Iterator[WorkflowOutline]:
+        """The same, as production runs them."""
+        return map(outline_of, self.workflows())
+
+    def credentials(self) -> list[Credential]:
+        """Every credential that the key may see. n8n never gives what is in one."""
+        return [replies.credential_of(row) for row in self._rows("/credentials", "credential:list")]
+
+    def credential_changes(self) -> dict[str, int] | None:
+        """When each credential was last changed. None if n8n will not list them for this key."""
+        try:
+            return {each.id: each.changed_at for each in self.credentials()}
+        except N8nUnreachable:
+            raise
+        except N8nUnknown:
+            return None
 
     def missing_scopes(self) -> list[str]:
         """Those that runcap needs and the key lacks."""
@@ -200,8 +239,7 @@ class N8n:
         if token:
             headers["Authorization"] = f"Bearer {token}"
         try:
-            bare_path = path.lstrip("/").removeprefix("webhook/")
-            reply = self.connection.post_to_webhook(bare_path, body, headers, WEBHOOK_TIMEOUT)
+            reply = self.connection.post_to_webhook(bare_webhook_path(path), body, headers, WEBHOOK_TIMEOUT)
         except (httpx.ConnectError, httpx.ConnectTimeout):
             return "n8n could not be reached."
         except httpx.HTTPError:
@@ -209,6 +247,10 @@ class N8n:
         if 300 <= reply.status_code < 500 and reply.status_code != 408:
             return f"n8n answered the webhook {path} with {reply.status_code}: {clip(reply.text, 300)}"
         return None
+
+    def _ask_for_workflow(self, workflow_id: str) -> httpx.Response:
+        path = f"/workflows/{quote(workflow_id, safe='', errors='replace')}"
+        return self._call("GET", path, excludePinnedData="true")
 
     def _execution(self, execution_id: str, **query: str) -> dict[str, Any] | None:
         reply = self._call("GET", f"/executions/{execution_id}", **query)

@@ -41,12 +41,14 @@ class Connection:
         self.busy_until = 0  # by n8n's last Retry-After
         self.clock_offset = 0  # add it to a time of n8n's to get ours
 
-    def call(self, method: str, path: str, query: Mapping[str, str], timeout: int) -> httpx.Response:
+    def call(
+        self, method: str, path: str, query: Mapping[str, str], timeout: int, body: object = None
+    ) -> httpx.Response:
         """One call to the API. If n8n asks for a wait that fits in `timeout`, it is waited out."""
         deadline = self.now() + timeout
         for _ in range(3):
             self._wait_until_wanted(deadline)
-            reply = self._send(method, path, query, deadline - self.now())
+            reply = self._send(method, path, query, deadline - self.now(), body)
             if not self._asks_for_a_wait(reply):
                 break
         if reply.status_code in (401, 403):
@@ -78,7 +80,9 @@ class Connection:
         if deadline > self.busy_until > self.now():
             self._sleep(self.busy_until - self.now())
 
-    def _send(self, method: str, path: str, query: Mapping[str, str], timeout: int) -> httpx.Response:
+    def _send(
+        self, method: str, path: str, query: Mapping[str, str], timeout: int, body: object
+    ) -> httpx.Response:
         access, sent_at = self._access(), self.now()
         if not access.api_key:
             raise N8nUnknown("runcap has no API key for n8n. Store one with `runcap setup`.")
@@ -89,6 +93,7 @@ class Connection:
                 method,
                 f"{self._url}/api/v1{path}",
                 params=query or None,
+                json=body,
                 headers={**access.headers, "X-N8N-API-KEY": access.api_key},
                 timeout=timeout / SECOND,
             )

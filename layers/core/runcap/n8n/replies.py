@@ -2,17 +2,34 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
 from runcap.domain.executions import LIVE_STATUSES, ExecutionSnapshot, Origin, parse_execution_id
-from runcap.domain.fields import value_at
+from runcap.domain.fields import text_at, value_at
 from runcap.domain.wording import STORE_N8N_KEY
 from runcap.errors import N8nUnknown, N8nUnreachable
 
 _STATUSES = (*LIVE_STATUSES, "success", "error", "crashed", "canceled")
 NOT_THE_API = "It may be starting. If this lasts, check that the stack's N8nUrl is n8n's base URL."
+
+
+class Credential(NamedTuple):
+    """All that n8n's API shows of one."""
+
+    id: str
+    name: str
+    type: str
+    changed_at: int  # by n8n's clock
+
+
+def credential_of(row: Any) -> Credential:
+    """Read one credential's row."""
+    try:
+        return Credential(str(row["id"]), str(row["name"]), row["type"], instant(row["updatedAt"]) or 0)
+    except (KeyError, TypeError, ValueError):
+        raise N8nUnknown(f"n8n's reply is not a credential. {NOT_THE_API}") from None
 
 
 def is_not_found(reply: httpx.Response) -> bool:
@@ -29,6 +46,12 @@ def lacks_route(reply: httpx.Response) -> bool:
 def lacks_scope(reply: httpx.Response) -> bool:
     """n8n's own 403."""
     return reply.status_code == 403 and _is_from_n8n(reply)
+
+
+def refusal_in(reply: httpx.Response) -> str | None:
+    """n8n's own words for why it will not make a change."""
+    is_explained = reply.status_code in (400, 403, 404, 409, 422) and not lacks_scope(reply)
+    return text_at(_json(reply), "message") if is_explained else None
 
 
 def has_nothing_to_stop(reply: httpx.Response) -> bool:
@@ -79,10 +102,10 @@ def snapshot_of(row: Any, clock_offset: int) -> ExecutionSnapshot:
             status=status,
             workflow=str(row.get("workflowId") or "unsaved"),
             mode=row.get("mode") or "",
-            created_at=_instant(row.get("createdAt")),
-            started_at=_instant(row.get("startedAt")),
-            stopped_at=_instant(row.get("stoppedAt")),
-            wakes_at=_instant(row.get("waitTill")),
+            created_at=instant(row.get("createdAt")),
+            started_at=instant(row.get("startedAt")),
+            stopped_at=instant(row.get("stoppedAt")),
+            wakes_at=instant(row.get("waitTill")),
             retry_of=parse_execution_id(row.get("retryOf")),
             retried_as=parse_execution_id(row.get("retrySuccessId")),
             version=row.get("workflowVersionId"),
@@ -95,7 +118,8 @@ def snapshot_of(row: Any, clock_offset: int) -> ExecutionSnapshot:
     return snapshot
 
 
-def _instant(text: str | None) -> int | None:
+def instant(text: str | None) -> int | None:
+    """One of n8n's times, in milliseconds since 1970."""
     # A queued execution that was stopped can show a start in 1970.
     return (round(datetime.fromisoformat(text).timestamp() * 1000) or None) if text else None
 

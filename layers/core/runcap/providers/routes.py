@@ -50,6 +50,7 @@ class Call(NamedTuple):
     order: Order | None = None  # of a metered call
     service: str = ""  # of a service's call: its name in `prices.services`
     job: str | None = None  # that a free call asks after
+    api: str = "http"  # whose paid route it is
 
 
 def classify(provider: Provider, request: ProviderRequest, services: Mapping[str, ServiceRate]) -> Call:
@@ -70,7 +71,7 @@ def classify(provider: Provider, request: ProviderRequest, services: Mapping[str
     if not rate.per_call and not rate.price:
         return Call("free", call.request)
     fields = _fields_for_size(call.request) if rate.size and rate.size.startswith("request.") else {}
-    return Call("service", call.request, call.route, fields=fields, service=name)
+    return Call("service", call.request, call.route, fields=fields, service=name, api=call.api)
 
 
 def _service_for(route: str, services: Mapping[str, ServiceRate]) -> str | None:
@@ -93,7 +94,7 @@ def _call_to_a_model(provider: Provider, request: ProviderRequest) -> Call:
         for work, routes in api.paid.items() if request.method == "POST" else ():
             named = _pattern(routes).fullmatch(path)
             if named:
-                return _metered(provider, request, work, route, named.groupdict())
+                return _metered(provider, request, work, route, named.groupdict())._replace(api=api.name)
         if _is_free(api, request):
             sent = request._replace(body=b"") if request.method in _READS else request
             return Call("free", sent, route, job=_polled_job(path))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runcap.domain.run import Run
-from runcap.domain.steps import Owner, Step
+from runcap.domain.steps import SOURCE, Owner, Step
 from runcap.store.layout import ended_mark, expiry, hold_name, parts_of, run_key
 from runcap.store.runs import BUCKETS, IS_OPEN, run_in
 from runcap.store.table import FORMAT, Table, document
@@ -31,6 +31,7 @@ from runcap.store.writes import (
 
 # Like BUCKETS, part of the stored format.
 INLINE_STEPS = 128
+MAX_MARKS = 100  # a node's id comes from a URL, so there can be any number
 
 
 def _lacks_receipt(step: Step) -> Condition:
@@ -86,6 +87,8 @@ class Ledger:
         """One write to the tally, which also releases the step's hold."""
         added: Item = {**change.add, **ended_mark(step), "version": 1}
         marks = step.marks - run.tally.marks
+        if len(run.tally.marks) >= MAX_MARKS:
+            marks = {mark for mark in marks if not mark.startswith(SOURCE)}
         if marks:
             added["marks"] = marks
         whole = Change(set=change.set if step.was_lost else {**change.set, "active_at": now}, add=added)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from runcap.domain.keys import AccessKey, Scope, hash_of, mint
 from runcap.domain.units import HOUR, MINUTE
-from runcap.errors import Conflict, Forbidden, NotFound, Unauthorized, Unavailable
+from runcap.errors import Conflict, Forbidden, Invalid, NotFound, Unauthorized, Unavailable
 from runcap.services import Services
 
 SESSION_LIFETIME = 12 * HOUR
@@ -41,12 +41,14 @@ def _read_key(app: Services, key_hash: str) -> AccessKey:
     return key
 
 
-def create_key(app: Services, name: str, scope: Scope) -> tuple[AccessKey, str]:
+def create_key(app: Services, name: str, scope: Scope, provider: str | None = None) -> tuple[AccessKey, str]:
     """The key's record, and the secret, which is shown this once."""
+    if provider and scope != "gate":
+        raise Invalid("Only a gate key can be for one provider.")
     if any(key.name == name for key in app.settings.all_keys()):
         raise Conflict(f"There is a key named {name!r} already.")
     secret = mint(scope, app.random)
-    key = AccessKey(hash=hash_of(secret), name=name, scope=scope, created_at=app.now())
+    key = AccessKey(hash=hash_of(secret), name=name, scope=scope, created_at=app.now(), provider=provider)
     app.settings.add_key(key)
     return key, secret
 

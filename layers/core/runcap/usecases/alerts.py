@@ -37,6 +37,8 @@ _KINDS = {
     "budget_80": ("Budget at 80%", "budgets"),
     "budget_100": ("Budget spent", "budgets"),
     "end_user_spent": ("An end user's allowance is spent", "budgets"),
+    "protection_lost": ("Workflow no longer protected", "workflows"),
+    "unprotected_workflow": ("New workflow is not protected", "workflows"),
     "test": ("Test alert", ""),
 }
 _OTHER_KIND = ("Alert", "")

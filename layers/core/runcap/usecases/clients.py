@@ -1,6 +1,7 @@
 """Whose a workflow is: the client that its entry names, or else that of its n8n tag `client:<name>`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runcap.domain.config import Config, Entry
@@ -17,15 +18,7 @@ LONGEST_WAIT = 10 * SECOND
 
 def entry_of_family(app: Services, n8n: "N8n", config: Config, workflows: Sequence[str]) -> Entry:
     """The entry that a run takes, given its workflows from the top down. Raises `N8nUnreachable`."""
-    configured = config.first_configured(workflows)
-    entry = config.entry(configured)
-    for workflow in workflows:
-        client = config.own_client(workflow) or config.tagged_client(_tag(app, n8n, workflow))
-        if client:
-            return entry.model_copy(update={"client": client})
-        if workflow == configured:
-            break
-    return entry
+    return config.entry_of_family(workflows, tag_of=partial(_tag, app, n8n))
 
 
 def _tag(app: Services, n8n: "N8n", workflow: str) -> str | None:

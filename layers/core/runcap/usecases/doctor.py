@@ -9,12 +9,13 @@ from runcap.domain.periods import local_day
 from runcap.domain.run import LIVE_STATES
 from runcap.domain.units import SECOND
 from runcap.domain.wording import STORE_N8N_KEY
+from runcap.domain.workflow_status import WorkflowStatus
 from runcap.errors import N8nUnknown
 from runcap.services import Services
 from runcap.usecases import alerts, budgets, health, n8n_health, n8n_traits, reports, run_queries, workflows
-from runcap.usecases.workflows import WorkflowStatus
 
-PROBE_PATIENCE = 10 * SECOND  # the listing that follows must also fit in API Gateway's 30 s
+N8N_PATIENCE = 24 * SECOND  # in all, since the function has 29 s
+PROBE_PATIENCE = 10 * SECOND
 _NEED_N8N = ("version", "workflows", "protection", "children")
 
 
@@ -45,7 +46,7 @@ def _with_passes(facts: health.Facts) -> Iterator[Finding]:
         "queue_mode": n8n_health.mode_text(facts.n8n, facts.now),
         "key_expiry": "n8n's API key does not expire in the next two weeks.",
         "workflows": "Each configured workflow is in n8n.",
-        "protection": "Each workflow that is seen to spend has a cost limit.",
+        "protection": "Each workflow that spends has a cost limit, and all its paid nodes are metered.",
         "children": "No parent overrides a child's limits.",
         "prices": "Each model in use has a price.",
         "sweep": health.last_sweep_text(facts.sweep, facts.now),
@@ -61,21 +62,24 @@ def _with_passes(facts: health.Facts) -> Iterator[Finding]:
 
 
 def _ask_n8n(app: Services) -> tuple[list[Finding], dict[str, WorkflowStatus] | None]:
-    url, listed = app.env.n8n_url, None
+    url, listed, began_at = app.env.n8n_url, None, app.now()
     try:
         n8n = app.n8n.within(PROBE_PATIENCE)
-        missing = n8n.missing_scopes()
+        missing, shows_credentials = n8n.missing_scopes(), n8n.credential_changes() is not None
         if "execution:list" not in missing:
             n8n_traits.record_age(app, n8n.age())
             n8n_traits.look_for_queue_mode(app)
         if "workflow:list" not in missing:
-            listed = {each.outline.id: each for each in workflows.statuses(app)}
+            listed = workflows.survey(app, began_at + N8N_PATIENCE - app.now()).statuses()
     except N8nUnknown as error:
         return [
             Finding("n8n", "failed", f"The functions get no usable answer from {url}.", str(error)),
             Finding("scopes", "not_checked", "It needs an answer from n8n.", "Fix n8n's failure above."),
         ], None
     scopes = Finding("scopes", "ok", "n8n's key has each scope that runcap needs.")
+    if not shows_credentials:
+        text = "n8n does not list its credentials, so no workflow that uses one can read as protected."
+        scopes = Finding("scopes", "warning", text, "Give n8n's key the scope credential:list.")
     if missing:
         fix = f"Give the key these scopes in n8n, or store another key {STORE_N8N_KEY}."
         scopes = Finding("scopes", "failed", f"n8n's key lacks {', '.join(missing)}.", fix)

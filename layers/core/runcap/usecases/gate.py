@@ -12,14 +12,14 @@ from runcap.domain.config import Config
 from runcap.domain.counters import Counter
 from runcap.domain.executions import ExecutionLink
 from runcap.domain.held_call import HeldCall
-from runcap.domain.keys import RUN_TOKEN_PREFIX, hash_of
+from runcap.domain.keys import RUN_TOKEN_PREFIX, AccessKey, hash_of
 from runcap.domain.provider_apis import Provider
 from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.domain.terms import Terms
 from runcap.domain.text import digest
 from runcap.domain.units import SECOND
-from runcap.errors import NotFound, Refused, Throttled, Unauthorized, Unavailable
+from runcap.errors import Forbidden, NotFound, Refused, Throttled, Unauthorized, Unavailable
 from runcap.providers.routes import Call, ProviderRequest, classify
 from runcap.providers.upstream import ProviderReply
 from runcap.services import Services
@@ -105,13 +105,18 @@ def _base_url(request: GateRequest) -> str:
 def _authenticate(app: Services, request: GateRequest) -> Run | None:
     """Check the key. A launch's token also says which run the call belongs to."""
     if not request.key.startswith(RUN_TOKEN_PREFIX):
-        access.authenticate(app, request.key, ("gate",))
+        _check_provider(access.authenticate(app, request.key, ("gate",)), request)
         return None
     run = app.runs.get(request.subject)
     token_hash = run.launch.token_hash if run and run.launch else None
     if not compare_digest(token_hash or "", hash_of(request.key)):
         raise Unauthorized("The token is not this run's.")
     return run
+
+
+def _check_provider(key: AccessKey, request: GateRequest) -> None:
+    if key.provider not in (None, request.provider):
+        raise Forbidden(f"This gate key is for the provider {key.provider} alone.")
 
 
 def _route(config: Config, request: GateRequest) -> tuple[Provider, Call]:
@@ -175,6 +180,7 @@ def _new_step(app: Services, caller: _Caller, provider: Provider, call: Call) ->
         caller=caller.workflow,
         within=caller.within or None,
         node_id=caller.node_id,
+        api=None if caller.node_id else call.api,
         node=""
         if caller.run.provisional
         else workflow_labels.node_name(app, caller.workflow, caller.node_id),
@@ -187,9 +193,9 @@ def _new_step(app: Services, caller: _Caller, provider: Provider, call: Call) ->
 def _forward_unmetered(app: Services, request: GateRequest, outage: Unavailable) -> ProviderReply:
     """Only on the operator's choice, and only for a key that this function has already checked."""
     config, key = app.cache.last_config(), app.cache.key(hash_of(request.key), stale=True)
-    is_checked_key = key is not None and key.scope == "gate"
-    if config is None or config.gate.on_outage != "forward" or not is_checked_key:
+    if config is None or config.gate.on_outage != "forward" or key is None or key.scope != "gate":
         raise Unavailable("runcap cannot reach its ledger, so the call was not forwarded.") from outage
+    _check_provider(key, request)
     provider, call = _route(config, request)
     if call.kind != "free":
         _refuse_as_before(app, config, Subject.parse(request.subject))

@@ -8,14 +8,15 @@ from runcap.domain import lifecycle, money
 from runcap.domain.budgets import BudgetStatus, without_a_ceiling
 from runcap.domain.config import Config
 from runcap.domain.findings import Finding
-from runcap.domain.limits import LIMIT_SETTINGS
 from runcap.domain.n8n_traits import N8nTraits
+from runcap.domain.protection import family_of
 from runcap.domain.run import Run
 from runcap.domain.spend import Spend
 from runcap.domain.units import SECOND, duration_text
+from runcap.domain.vendors import CREDENTIAL_KINDS
+from runcap.domain.workflow_status import WorkflowStatus, in_use, limits_lost
 from runcap.store.status import Sweep
 from runcap.usecases import known_names, n8n_health, reports
-from runcap.usecases.workflows import WorkflowStatus
 
 RECENT_SPEND = timedelta(days=30)
 NEARLY_SPENT = 80  # per cent
@@ -146,8 +147,10 @@ def _models_in_use(facts: Facts) -> dict[str, str | None]:
     for entry in facts.config.all_entries:
         models |= {agent.model: agent.provider for agent in entry.agents.values()}
     for workflow in (facts.workflows or {}).values():
-        nodes = workflow.outline.model_nodes if workflow.outline.active else []
-        models |= {node.model: node.provider for node in nodes if node.model and node.provider}
+        for node in workflow.outline.request_nodes if workflow.outline.active else []:
+            kind = CREDENTIAL_KINDS.get(node.credential_type or "")
+            if node.model and kind and kind.api != "azure":  # where it is a deployment's name
+                models[node.model] = kind.fixed_provider or kind.api
     return models
 
 
@@ -156,55 +159,33 @@ def _missing_workflows(config: Config, workflows: Mapping[str, WorkflowStatus]) 
     fix = "Correct or remove the id in runcap.yaml, or share the workflow with the key's user."
     for text in known_names.unknown_workflows(config, names):
         yield Finding("workflows", "failed", text, fix, "Configured workflow not in n8n", "workflows")
+    fix = "Correct its `webhook`. Until then it cannot be launched."
+    for text in known_names.wrong_webhooks(config, (each.outline for each in workflows.values())):
+        yield Finding("workflows", "warning", text, fix, "Webhook of another workflow", "workflows")
 
 
 def _unprotected(workflows: Mapping[str, WorkflowStatus]) -> Iterator[Finding]:
-    called = {child for workflow in workflows.values() for child in workflow.outline.children}
+    used = in_use(workflows)
     for workflow in workflows.values():
-        is_in_use = workflow.outline.active or workflow.configured or workflow.outline.id in called
-        if is_in_use and _wants_a_limit(workflow):
-            cause, fix = _exposure(workflow)
+        if (workflow.outline.id in used or workflow.configured) and _wants_a_limit(workflow):
+            cause, fix = workflow.exposure
             text, page = f"{workflow.title} {cause}.", f"workflows/{workflow.outline.id}"
             yield Finding("protection", "warning", text, fix, "Workflow not protected", page)
 
 
 def _wants_a_limit(workflow: WorkflowStatus) -> bool:
     if workflow.spends:
-        return workflow.protection in ("none", "time_only")
+        return not workflow.is_protected_in_cost
     # Most workflows buy nothing. One of those is in want of a limit only if it was given an entry.
     return workflow.configured and workflow.protection == "none"
 
 
-def _exposure(workflow: WorkflowStatus) -> tuple[str, str]:
-    if workflow.entry.mode == "observe":
-        return "is only observed", "Set `mode: enforce` once its figures look right."
-    if workflow.entry.max_cost is None:
-        return "has no cost limit", "Set `max_cost` in its entry, or under `defaults`."
-    if workflow.ungated_nodes:
-        return (
-            f"has model nodes not yet seen at the gate: {', '.join(workflow.ungated_nodes)}",
-            "Set their credential's base URL to the gate's, and run the workflow once.",
-        )
-    return (
-        "never calls runcap, so its cost limit does nothing",
-        "Send its model calls through the gate, log its steps, or give it a `max_time`.",
-    )
-
-
-def _descendants(parent: WorkflowStatus, workflows: Mapping[str, WorkflowStatus]) -> list[WorkflowStatus]:
-    family = [parent.outline.id]
-    for member in family:  # it grows as it is walked
-        children = dict.fromkeys(workflows[member].outline.children)
-        family += [child for child in children if child in workflows and child not in family]
-    return [workflows[member] for member in family[1:]]
-
-
 def _overridden_limits(config: Config, workflows: Mapping[str, WorkflowStatus]) -> Iterator[Finding]:
     fix = "A child spends from its parent's run, so set the limit on the parent."
+    outlines = {workflow: each.outline for workflow, each in workflows.items()}
     for parent in (each for each in workflows.values() if each.configured):
-        for child in (each for each in _descendants(parent, workflows) if each.configured):
-            own = config.workflows[child.outline.id].model_fields_set.intersection(LIMIT_SETTINGS)
-            lost = sorted(name for name in own if getattr(child.entry, name) != getattr(parent.entry, name))
+        for child in (workflows[each.id] for each in family_of(parent.outline.id, outlines)[1:]):
+            lost = limits_lost(config, child.outline.id, parent.outline.id)
             if lost:
                 text = f"{child.title} does not keep its {' or '.join(lost)} when {parent.title} calls it."
                 page = f"workflows/{parent.outline.id}"

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from runcap.domain.config import Config, Target
+from runcap.domain.outline import WorkflowOutline
 from runcap.domain.run import LIVE_STATES
 from runcap.domain.text import nearest
 from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
-from runcap.n8n.workflows import WorkflowOutline
 from runcap.services import Services
 
 PATIENCE = 5 * SECOND  # an n8n that is slow or down must not hold up a pause or a new limit
@@ -39,7 +39,14 @@ def warnings_about(app: Services, config: Config) -> list[str]:
     outlines = _outlines(app) if config.named_workflows or may_be_tags else None
     if outlines is None:
         return []
-    return [*unknown_clients(config, outlines), *unknown_workflows(config, {o.id: o.name for o in outlines})]
+    unknown = unknown_workflows(config, {each.id: each.name for each in outlines})
+    return [*unknown_clients(config, outlines), *unknown, *wrong_webhooks(config, outlines)]
+
+
+def wrong_webhooks(config: Config, outlines: Iterable[WorkflowOutline]) -> Iterator[str]:
+    """A sentence for each entry whose `webhook` is not its workflow's."""
+    paths = ((each, config.entry(each.id).webhook) for each in outlines)
+    return filter(None, (outline.webhook_mistake(path) for outline, path in paths if path))
 
 
 def known_clients(config: Config, outlines: Iterable[WorkflowOutline]) -> set[str]:
@@ -78,6 +85,6 @@ def _unknown_workflow(workflow: str, names: WorkflowNames) -> str:
 
 def _outlines(app: Services) -> list[WorkflowOutline] | None:
     try:
-        return app.n8n.within(PATIENCE).outlines()
+        return list(app.n8n.within(PATIENCE).outlines())
     except N8nUnknown:
         return None

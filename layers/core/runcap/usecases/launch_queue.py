@@ -5,6 +5,7 @@ from functools import partial
 
 from runcap.domain import lifecycle
 from runcap.domain.keys import hash_of, mint
+from runcap.domain.outline import WorkflowOutline
 from runcap.domain.run import Run
 from runcap.domain.text import redact
 from runcap.domain.timing import Timer
@@ -63,7 +64,12 @@ def pass_on_slot(app: Services, run: Run) -> None:
 def send(app: Services, run: Run, queued: QueueEntry) -> bool:
     """Call the run's webhook, unless someone else has. False when the run has to go on waiting."""
     assert run.launch
-    obstacle = why_blocked(app, run) or _why_n8n_is_not_ready(app, queued.workflow)
+    obstacle, outline = why_blocked(app, run), None
+    try:
+        outline = None if obstacle else app.n8n.outline(queued.workflow)
+    except N8nUnknown as error:
+        # An n8n that is starting answers a webhook with 200 and runs nothing. Nor could we stop a run on it.
+        obstacle = str(error)
     if obstacle:
         app.runs.change_live(
             run, partial(lifecycle.record_trouble, now=app.now(), trouble=obstacle, alert=False)
@@ -72,8 +78,10 @@ def send(app: Services, run: Run, queued: QueueEntry) -> bool:
     config, secret = app.cache.config(), app.cache.secrets().webhook_secret
     entry, token = clients.entry_of(app, config, queued.workflow), mint("run", app.random)
     input_text, now = app.runs.text(run.id, f"input.{run.launch.input_digest}"), app.now()
-    if not entry.webhook or input_text is None:
-        app.runs.change_live(run, partial(lifecycle.fail_unsent, now=now))
+    mistake = entry.webhook and _why_it_would_start_another(queued.workflow, outline, entry.webhook)
+    if mistake or not entry.webhook or input_text is None:
+        cause = mistake or "Its webhook left the configuration, or its input expired."
+        app.runs.change_live(run, partial(lifecycle.fail_unsent, now=now, cause=cause))
     else:
         # This write and an operator's terminate exclude each other: it never starts, or it is stopped.
         claim = partial(lifecycle.mark_sent, now=now, entry=entry, token_hash=hash_of(token))
@@ -85,13 +93,8 @@ def send(app: Services, run: Run, queued: QueueEntry) -> bool:
     return True
 
 
-def _why_n8n_is_not_ready(app: Services, workflow: str) -> str | None:
-    """An n8n that is starting answers a webhook with 200 and runs nothing. Nor could we stop a run on it."""
-    try:
-        app.n8n.workflow(workflow)
-    except N8nUnknown as error:
-        return str(error)
-    return None
+def _why_it_would_start_another(workflow: str, outline: WorkflowOutline | None, path: str) -> str | None:
+    return outline.webhook_mistake(path) if outline else f"n8n has no workflow {workflow}."
 
 
 def _call_webhook(app: Services, run: Run, path: str, body: bytes, bearer_token: str | None) -> None:

@@ -7,7 +7,7 @@ from runcap.domain.findings import Finding
 from runcap.domain.n8n_traits import OLDEST_SUPPORTED, TOO_OLD, N8nTraits
 from runcap.domain.units import DAY, SECOND
 from runcap.domain.wording import STORE_N8N_KEY
-from runcap.usecases.workflows import WorkflowStatus
+from runcap.domain.workflow_status import WorkflowStatus
 
 KEY_NOTICE = 14 * DAY
 _WHAT_HELPS = (

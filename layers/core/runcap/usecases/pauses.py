@@ -39,7 +39,7 @@ def _out_of_reach(app: Services, target: Target) -> list[str]:
         if target.workflow:
             found = workflows.status_of(app, target.workflow, known_names.PATIENCE)
             return [target.workflow] if found and found.spends_past_runcap else []
-        listed = workflows.statuses(app, known_names.PATIENCE)
+        listed = workflows.survey(app, known_names.PATIENCE).statuses().values()
     except N8nUnknown:
         return []
     covered = (each for each in listed if target.covers([each.outline.id], each.entry.client))

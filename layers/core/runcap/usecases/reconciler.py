@@ -8,11 +8,19 @@ from functools import partial
 
 from runcap.domain import lifecycle, timing
 from runcap.domain.executions import MAX_LIVE_EXECUTIONS, Execution, ExecutionSnapshot
-from runcap.domain.run import Run
+from runcap.domain.run import Coverage, Run
 from runcap.domain.units import MINUTE
 from runcap.services import Services
 from runcap.store.links import link_key
-from runcap.usecases import forced_stop, launch_queue, launch_search, metering, run_assignment, run_merge
+from runcap.usecases import (
+    forced_stop,
+    launch_queue,
+    launch_search,
+    metering,
+    run_assignment,
+    run_coverage,
+    run_merge,
+)
 from runcap.usecases.live_executions import LiveExecutions
 from runcap.usecases.n8n_questions import Questions
 from runcap.usecases.timers import set_timer
@@ -62,6 +70,7 @@ class _Pass:
         app, questions = self.app, self._questions
         self.run = run_merge.absorb(app, metering.charge_lost_calls(app, self.run))
         if self.run.collects_until:
+            self._check_coverage()
             self._change(lifecycle.end_collecting, self.run.tally.version)
             return self.run
         if self.run.provisional:
@@ -79,6 +88,8 @@ class _Pass:
         has_every_answer = not questions.trouble and not self.is_outdated
         if has_every_answer and self.run.is_quiet(asked_at):
             questions.ask(lambda: self._end(version, asked_at))
+        elif has_every_answer and not self.run.stop:
+            self._check_coverage()
         self._change(partial(lifecycle.record_trouble, trouble=questions.trouble))
         self._change(lifecycle.check_confirmation)
         return self.run
@@ -193,6 +204,14 @@ class _Pass:
                 return
             self._change(partial(lifecycle.record_lingering_nodes, execution_id=execution.id, nodes=nodes))
 
+    def _coverage(self) -> Coverage | None:
+        newest = self.run.newest
+        return run_coverage.check(self.app, self.run, self._answers.get(newest.id) if newest else None)
+
+    def _check_coverage(self) -> None:
+        if self.run.awaits_coverage_check:
+            self._change(partial(lifecycle.record_coverage, coverage=self._coverage()))
+
     def _renew(self) -> None:
         app, run = self.app, self.run
         elsewhere = [*app.ledger.bucket_keys(run), *app.holds.bucket_keys(run)]
@@ -218,10 +237,13 @@ class _Pass:
             self._change(lambda run, _: lifecycle.restart_doubt(run))
             return
         self.run = metering.recount(app, seen, app.ledger.steps(seen.id))
+        # Even with no new mark, since a credential may have changed.
+        coverage = self._coverage() if self.run.has_called and not self.run.doubted_for else None
 
         def end(run: Run, now: int) -> None:
             if run.executions != seen.executions or not run.is_quiet(asked_at):
                 return
+            lifecycle.record_coverage(run, now, coverage)
             lifecycle.check_limits(run, now, told_to_stop=False, executing=False)
             if run.doubts:
                 lifecycle.count_doubt(run, now)

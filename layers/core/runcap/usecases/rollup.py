@@ -19,7 +19,6 @@ from runcap.telemetry import logger
 from runcap.usecases import budgets, follow_up
 from runcap.usecases.alerting import alert_once
 
-MAX_GATE_MODELS = 50
 MAX_ROOTS = 50
 _PRICE_ALERTS = {
     "estimated": "A call to {} was charged at an estimate. Its step says why.",
@@ -90,18 +89,14 @@ def _alert_on_price(app: Services, posting: Posting) -> None:
 
 
 def _note_gate_use(app: Services, step: Step) -> None:
-    name, root = f"{step.provider}/{step.model or ''}", step.owner.workflow if step.owner else None
+    root = step.owner.workflow if step.owner else None
 
     def note(history: History) -> None:
-        if name not in history.gate_models:
-            history.gate_models = [*history.gate_models, name][-MAX_GATE_MODELS:]
         if root and root not in history.roots:
             history.roots = [*history.roots, root][-MAX_ROOTS:]
 
-    if step.caller:
-        app.cache.write_once(
-            (step.caller, name, root), partial(app.rollups.change_history, step.caller, note)
-        )
+    if step.caller and root:
+        app.cache.write_once((step.caller, root), partial(app.rollups.change_history, step.caller, note))
 
 
 def _add_to_history(app: Services, run: Run) -> None:

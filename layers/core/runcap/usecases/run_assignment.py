@@ -16,7 +16,7 @@ from runcap.domain.timing import Timer
 from runcap.errors import N8nUnknown, Unavailable
 from runcap.services import Services
 from runcap.store.layout import expiry
-from runcap.usecases import clients
+from runcap.usecases import clients, run_coverage
 from runcap.usecases.timers import set_timer, tell_reconciler
 
 if TYPE_CHECKING:
@@ -36,6 +36,12 @@ class _Member(NamedTuple):
     link: ExecutionLink | None
     is_untraceable: bool = False  # n8n did not save it, and nothing shows whether it had a parent
     has_anothers_link: bool = False
+    called_by: str | None = None  # a workflow that had no execution then, as under an MCP trigger
+
+    @property
+    def workflows(self) -> list[str]:
+        """Its own, after any that called it."""
+        return [*filter(None, [self.called_by]), self.snapshot.workflow or ""]
 
     @property
     def own_link(self) -> ExecutionLink | None:
@@ -124,7 +130,9 @@ def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list
             return lineage, run
         if snapshot.status != "unknown":
             named = _known_ancestors(app, n8n, snapshot)
-            lineage[0] = member._replace(is_untraceable=named is None)
+            origin = origin_of(app, n8n, snapshot) if named == [] and snapshot.is_sub_workflow else None
+            called_by = origin.parent_workflow if origin else None
+            lineage[0] = member._replace(is_untraceable=named is None, called_by=called_by)
             above = above if named is None else named
         if not above:
             return lineage, None
@@ -173,13 +181,13 @@ def _stand_in_for(app: Services, ancestor: Ancestor, below: ExecutionSnapshot) -
     return ExecutionSnapshot(ancestor.id, "unknown", workflow)
 
 
-def _configured_workflow(app: Services, lineage: list[_Member]) -> str | None:
-    return app.cache.config().first_configured(member.snapshot.workflow for member in lineage)
+def _workflows(lineage: list[_Member]) -> list[str]:
+    return [workflow for member in lineage for workflow in member.workflows]
 
 
 def _is_watched(app: Services, lineage: list[_Member]) -> bool:
     has_called_runcap = any(member.own_link for member in lineage)
-    return has_called_runcap or _configured_workflow(app, lineage) is not None
+    return has_called_runcap or app.cache.config().first_configured(_workflows(lineage)) is not None
 
 
 def _launched_run(app: Services, n8n: "N8n", root: ExecutionSnapshot, label: str | None) -> Run | None:
@@ -206,8 +214,8 @@ def _run_awaiting(app: Services, root: ExecutionSnapshot, run_id: str | None) ->
 
 
 def _new_run(app: Services, n8n: "N8n", lineage: list[_Member]) -> Run:
-    config, workflows = app.cache.config(), [member.snapshot.workflow or "" for member in lineage]
-    terms = Terms.of(clients.entry_of_family(app, n8n, config, workflows), config.retention)
+    config = app.cache.config()
+    terms = Terms.of(clients.entry_of_family(app, n8n, config, _workflows(lineage)), config.retention)
     root = lineage[0]
     return Run(
         id=new_run_id(app),
@@ -215,6 +223,7 @@ def _new_run(app: Services, n8n: "N8n", lineage: list[_Member]) -> Run:
         terms=terms,
         workflow=root.snapshot.workflow,
         untraced=root.is_untraceable,
+        coverage=run_coverage.at_first(app, n8n, root.snapshot),
     )
 
 
@@ -223,6 +232,7 @@ def _link_root(app: Services, root: _Member, run: Run) -> ExecutionLink | None:
     if root.own_link:
         return root.own_link
     link = _new_link(root.snapshot, "root", run, app.now())
+    link.within = root.workflows if root.called_by else []  # so that the caller's budgets and pause cover it
     return link if app.links.replace(root.link, link, expiry(run, app.now())) else None
 
 
@@ -278,7 +288,7 @@ def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) ->
     for provisional in provisional_runs:
         app.runs.change(provisional, partial(lifecycle.merge, now=now, home_id=run.id))
     top_link = lineage[0].own_link
-    within = top_link.within if top_link and top_role == "child" else []
+    within = top_link.within if top_link else []
     for member, role in members:
         if role == "child" and member.snapshot.workflow and member.snapshot.workflow not in within:
             within = [*within, member.snapshot.workflow][-MAX_WITHIN:]

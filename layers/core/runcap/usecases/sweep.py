@@ -14,7 +14,7 @@ from runcap.services import Services
 from runcap.store.status import Sweep
 from runcap.store.trail import has_unfiled_alert
 from runcap.telemetry import logger
-from runcap.usecases import attested_runs, budgets, launch_queue, n8n_health, n8n_traits
+from runcap.usecases import attested_runs, budgets, launch_queue, n8n_health, n8n_traits, protection_watch
 from runcap.usecases.alerting import alert_once
 from runcap.usecases.live_executions import LiveExecutions
 from runcap.usecases.reconciler import reconcile
@@ -58,12 +58,15 @@ def sweep(app: Services) -> Sweep:
     if not listing.trouble:
         jobs.do({"attested": partial(_revisit_attested, app, jobs)})
     jobs.attempt("budgets", partial(budgets.refresh, app))
-    return _report(app, listing, runs, jobs.failures)
+    report = _report(app, listing, runs, jobs.failures)
+    if not listing.trouble:  # last, since it can take long
+        jobs.do({"protection": partial(protection_watch.check_if_due, app)})
+    return report.model_copy(update={"failures": jobs.failures})
 
 
 def _is_due(run: Run, listing: LiveExecutions, with_queues: list[str], now: int) -> bool:
     if run.collects_until:
-        return True  # which asks n8n nothing
+        return True  # no listing shows it
     if listing.trouble:
         # Reading every run from an n8n that is down would only delay the ones that must stop.
         return timing.is_urgent(run, now) or run.provisional or timing.needs_renewal(run, now)

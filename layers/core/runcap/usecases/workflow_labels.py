@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from runcap.domain.executions import WorkflowLabels
+from runcap.domain.outline import WorkflowLabels
 from runcap.domain.units import SECOND
 from runcap.errors import N8nUnknown
 from runcap.services import Services

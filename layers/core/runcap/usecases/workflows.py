@@ -1,96 +1,76 @@
-"""n8n's workflows, each with its limits, its usual figures, and how well it is protected."""
+"""Asks n8n for its workflows and credentials, and has them judged."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
 
-from runcap.domain.config import Entry
-from runcap.domain.findings import Protection
-from runcap.domain.spend import History
-from runcap.domain.units import MINUTE
-from runcap.n8n.workflows import ModelNode, WorkflowOutline, outline_of
+from runcap.domain.evidence import Evidence
+from runcap.domain.outline import WorkflowOutline
+from runcap.domain.protection import Analysis
+from runcap.domain.units import SECOND
+from runcap.domain.workflow_status import WorkflowStatus, statuses_in
 from runcap.services import Services
 
+if TYPE_CHECKING:
+    from runcap.n8n.client import N8n
 
-class WorkflowStatus(NamedTuple):
-    """One workflow, as n8n defines it and as runcap has seen it run."""
-
-    outline: WorkflowOutline
-    entry: Entry
-    configured: bool
-    history: History
-    can_be_stopped: bool = True  # False on an n8n that is too old
-
-    @property
-    def title(self) -> str:
-        """Its name and id, for a sentence."""
-        return f'"{self.outline.name}" ({self.outline.id})'
-
-    @property
-    def spends(self) -> bool:
-        """It has nodes that buy something, or a run of it has."""
-        return self.outline.has_paid_nodes or bool(self.history.worst_cost)
-
-    @property
-    def is_of_interest(self) -> bool:
-        """Most of an n8n's workflows buy nothing, and have no entry and no runs."""
-        may_spend = self.outline.active and self.outline.has_paid_nodes
-        return may_spend or self.configured or bool(self.history.recent)
-
-    @property
-    def ungated_nodes(self) -> list[str]:
-        """The names of its model nodes that have not been seen at the gate."""
-        return [node.name for node in self.outline.model_nodes if not self._seen_at_gate(node)]
-
-    def _seen_at_gate(self, node: ModelNode) -> bool:
-        seen = [name.partition("/") for name in self.history.gate_models]
-        if node.model:
-            return any(model == node.model.removeprefix("models/") for _, _, model in seen)
-        return any(provider == node.provider for provider, _, _ in seen)
-
-    @property
-    def _calls_runcap(self) -> bool:
-        has_called = bool(self.history.gate_models) or self.history.worst_cost is not None
-        return has_called or self.outline.logs_steps
-
-    @property
-    def spends_past_runcap(self) -> bool:
-        """No pause or budget reaches some of its spending, for all that runcap has seen."""
-        return bool(self.ungated_nodes) or not self._calls_runcap
-
-    @property
-    def protection(self) -> Protection:
-        """Which of its limits can act."""
-        if self.entry.mode == "observe":
-            return "none"
-        is_metered = self._calls_runcap and not self.ungated_nodes
-        # The sweep finds a workflow that never calls runcap only if it has an entry.
-        is_watched = self._calls_runcap or self.configured
-        in_time = self.entry.max_time is not None and is_watched and self.can_be_stopped
-        if self.entry.max_cost is not None and is_metered:
-            return "cost_and_time" if in_time else "cost_only"
-        return "time_only" if in_time else "none"
+PATIENCE = 25 * SECOND  # API Gateway gives a request 30 s
+MAX_FAMILY = 100  # of workflows that are fetched one by one. Any more read as unseen
+FETCHES_AT_ONCE = 4
 
 
-def statuses(app: Services, patience: int = MINUTE) -> list[WorkflowStatus]:
-    """Every workflow that is not archived, by name."""
-    found = _with_history(app, app.n8n.within(patience).outlines())
-    return sorted(found, key=lambda each: (each.outline.name.casefold(), each.outline.id))
+class Survey:
+    """Workflows as n8n listed them at one moment. Their limits are always the present ones."""
+
+    def __init__(self, app: Services, n8n: "N8n", outlines: list[WorkflowOutline]) -> None:
+        self._app, self._outlines = app, outlines
+        self._evidence = Evidence(app.protection.evidence(), n8n.credential_changes())
+        self._histories = app.rollups.histories(outline.id for outline in outlines)
+        self._judged: tuple[object, dict[str, WorkflowStatus]] = (None, {})
+
+    def statuses(self) -> dict[str, WorkflowStatus]:
+        """By id, in order of name."""
+        app = self._app
+        config, can_be_stopped = app.cache.config(), app.cache.controls().n8n.age != "too_old"
+        if self._judged[0] != (config, can_be_stopped):
+            analysis = Analysis(self._outlines, config, app.env.gate_url, self._evidence)
+            found = statuses_in(analysis, self._histories, can_be_stopped=can_be_stopped)
+            self._judged = (config, can_be_stopped), found
+        return self._judged[1]
 
 
-def status_of(app: Services, workflow_id: str, patience: int = MINUTE) -> WorkflowStatus | None:
+def survey(app: Services, patience: int = PATIENCE) -> Survey:
+    """Of every workflow that is not archived."""
+    n8n = app.n8n.within(patience, each=patience)
+    return Survey(app, n8n, list(n8n.outlines()))
+
+
+def status_of(app: Services, workflow: str, patience: int = PATIENCE) -> WorkflowStatus | None:
     """One workflow, or None if n8n has no such one."""
-    workflow = app.n8n.within(patience).workflow(workflow_id)
-    return _with_history(app, [outline_of(workflow)])[0] if workflow else None
+    n8n = app.n8n.within(patience)
+    outline = n8n.outline(workflow)
+    if outline is None:
+        return None
+    return Survey(app, n8n, with_sub_workflows(app, outline, n8n.outline_if_shown)).statuses()[outline.id]
 
 
-def _with_history(app: Services, outlines: list[WorkflowOutline]) -> list[WorkflowStatus]:
-    config, histories = app.cache.config(), app.rollups.histories(outline.id for outline in outlines)
-    return [
-        WorkflowStatus(
-            outline=outline,
-            entry=config.entry_with_tag(outline.id, outline.client),
-            configured=outline.id in config.workflows,
-            history=histories.get(outline.id) or History(),
-            can_be_stopped=app.cache.controls().n8n.age != "too_old",
+def with_sub_workflows(
+    app: Services, top: WorkflowOutline, fetch: Callable[[str], WorkflowOutline | None]
+) -> list[WorkflowOutline]:
+    """The workflow, and those that it calls at any depth, as far as `fetch` has them."""
+    family, asked = [top], {top.id}
+    level: Iterable[WorkflowOutline] = [top]
+    while wanted := sorted({child for each in level for child in each.children} - asked)[
+        : MAX_FAMILY - len(asked)
+    ]:
+        asked.update(wanted)
+        level = list(
+            filter(None, app.in_parallel([partial(fetch, each) for each in wanted], FETCHES_AT_ONCE))
         )
-        for outline in outlines
-    ]
+        family += level
+    return family
+
+
+def names(app: Services) -> dict[str, str]:
+    """Each workflow's name at the last scheduled check that met it, so also of those that have gone since."""
+    return {workflow: each.name for workflow, each in app.protection.workflows().items() if each.name}

@@ -5,7 +5,14 @@ Use cases pass these to `Runs.change`, and never set a field of a run themselves
 
 from runcap.domain.lifecycle.answers import has_room_for_children, join, record_answer, record_trouble
 from runcap.domain.lifecycle.doubts import count_doubt, judge_endings, restart_doubt
-from runcap.domain.lifecycle.endings import correct_attested, end, end_on_n8ns_word, renew, workflow_completes
+from runcap.domain.lifecycle.endings import (
+    correct_attested,
+    end,
+    end_on_n8ns_word,
+    record_coverage,
+    renew,
+    workflow_completes,
+)
 from runcap.domain.lifecycle.forced_stops import (
     Prospect,
     StopAttempt,
@@ -77,6 +84,7 @@ __all__ = [
     "operator_stops_anyway",
     "operator_terminates",
     "record_answer",
+    "record_coverage",
     "record_holding",
     "record_lingering_nodes",
     "record_trouble",

@@ -2,7 +2,7 @@
 
 from runcap.domain import wording
 from runcap.domain.audit import N8N, RUNCAP, WORKFLOW
-from runcap.domain.run import Outcome, Run, Stop
+from runcap.domain.run import Coverage, Outcome, Run, Stop
 
 
 def workflow_completes(run: Run, now: int) -> None:
@@ -73,6 +73,11 @@ def reopen(run: Run, now: int, why: str) -> None:
         run.ended_unconfirmed, run.doubted_for = False, 0
         kind = "late_activity" if run.stop else "reopened"
         run.note(now, kind, N8N, f"The run is live again. {why}", alert=run.stop is not None)
+
+
+def record_coverage(run: Run, now: int, coverage: Coverage | None) -> None:
+    """Keep the result of a check of its nodes. A check that had none leaves the last."""
+    run.coverage = coverage or run.coverage
 
 
 def renew(run: Run, now: int) -> None:

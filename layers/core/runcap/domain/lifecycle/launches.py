@@ -3,7 +3,7 @@
 from runcap.domain.audit import N8N, RUNCAP
 from runcap.domain.config import Config, Entry
 from runcap.domain.lifecycle.endings import end, end_unseen
-from runcap.domain.run import Launch, Run
+from runcap.domain.run import Coverage, Launch, Run
 from runcap.domain.terms import Terms
 from runcap.domain.units import duration_text
 
@@ -15,7 +15,7 @@ def new_launched_run(
     entry = config.entry(workflow)
     launch = Launch(input_digest=input_digest, gated=entry.gate_agents, limited=entry.concurrency is not None)
     terms = Terms.of(entry, config.retention)
-    run = Run(id=run_id, created_at=now, workflow=workflow, terms=terms, launch=launch)
+    run = Run(id=run_id, created_at=now, workflow=workflow, terms=terms, launch=launch, coverage=Coverage())
     run.note(now, "launched", actor, "Launch requested.")
     return run
 
@@ -29,10 +29,10 @@ def mark_sent(run: Run, now: int, entry: Entry, token_hash: str) -> None:
         run.note(now, "sent", RUNCAP, f"Sent to the webhook {entry.webhook}.")
 
 
-def fail_unsent(run: Run, now: int) -> None:
+def fail_unsent(run: Run, now: int, cause: str) -> None:
     """End a run that can no longer be sent."""
     if run.unsent:
-        end(run, now, "failed", "Its webhook left the configuration, or its input expired.")
+        end(run, now, "failed", cause)
 
 
 def record_webhook_refusal(run: Run, refusal: str) -> None:

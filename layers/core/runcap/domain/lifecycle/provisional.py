@@ -10,7 +10,7 @@ from runcap.domain.executions import Execution
 from runcap.domain.lifecycle.endings import end, reopen
 from runcap.domain.lifecycle.stops import check_limits, request_stop
 from runcap.domain.limits import LIMIT_SETTINGS
-from runcap.domain.run import Run
+from runcap.domain.run import Coverage, Run
 from runcap.domain.terms import Terms
 from runcap.domain.timing import COLLECTING_MARGIN
 
@@ -18,7 +18,9 @@ from runcap.domain.timing import COLLECTING_MARGIN
 def new_provisional_run(run_id: str, now: int, terms: Terms, execution_id: str) -> Run:
     """A run whose time counts from now, since its real start is not known."""
     execution = Execution(id=execution_id, seen_at=now)
-    run = Run(id=run_id, created_at=now, started_at=now, terms=terms, executions=[execution])
+    run = Run(
+        id=run_id, created_at=now, started_at=now, terms=terms, executions=[execution], coverage=Coverage()
+    )
     run.note(
         now, "provisional", RUNCAP, f"Execution {execution_id} called, and n8n has not said whose it is."
     )
@@ -37,6 +39,7 @@ def new_collecting_run(
     """A run for gate calls that have no execution. It has no limits of its own: they share an allowance."""
     terms = Terms.of(entry.model_copy(update=dict.fromkeys(LIMIT_SETTINGS)), config.retention)
     run = Run(id=run_id, created_at=now, started_at=now, terms=terms, workflow=workflow, collects_until=until)
+    run.coverage = Coverage()
     run.note(now, "collecting", RUNCAP, "A gate call came with no execution, as under an MCP trigger.")
     return run
 

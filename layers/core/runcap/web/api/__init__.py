@@ -10,12 +10,12 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from runcap.errors import Invalid, NotFound
 from runcap.services import Services
 from runcap.usecases import access
-from runcap.web.api import doctor, mistakes, runs, settings, spend, workflows
+from runcap.web.api import connections, doctor, mistakes, runs, settings, spend, workflows
 from runcap.web.api.document import document_of, methods_at
 from runcap.web.api.shared import ERRORS, router
 from runcap.web.http import LambdaEvent, LambdaReply, Problem, bearer, json_object, json_reply, method_of
 
-__all__ = ["doctor", "handle", "openapi", "runs", "settings", "spend", "workflows"]
+__all__ = ["connections", "doctor", "handle", "openapi", "runs", "settings", "spend", "workflows"]
 
 _resolver = APIGatewayHttpResolver(enable_validation=True)
 

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 from aws_lambda_powertools.event_handler import Response
 from pydantic import Field
 
-from runcap.domain.config import Config
+from runcap.domain.config import PROVIDER_NAME, Config
 from runcap.domain.keys import KEY_NAME, Scope
 from runcap.usecases import access, configuration
 from runcap.usecases.configuration import OnEdit
@@ -28,6 +28,9 @@ class KeyRequest(Body):
 
     name: str = Field(pattern=f"^{KEY_NAME}$")
     scope: Scope
+    provider: str | None = Field(
+        None, pattern=f"^{PROVIDER_NAME}$", description="The only provider that a gate key is good for"
+    )
 
 
 @router.get("/config", summary="The stored configuration", responses=replies(One[ConfigView]))
@@ -57,7 +60,7 @@ def list_keys() -> Page[KeyView]:
     "/keys", summary="Make a key. Its secret is shown this once", responses=replies(One[NewKey], 201)
 )
 def create_key(body: KeyRequest) -> Response[One[NewKey]]:
-    key, secret = access.create_key(app(), body.name, body.scope)
+    key, secret = access.create_key(app(), body.name, body.scope, body.provider)
     return Response(201, "application/json", One(data=NewKey(**dict(KeyView.of(key)), key=secret)))
 
 

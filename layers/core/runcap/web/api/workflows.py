@@ -6,12 +6,13 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Header
 from pydantic import Field
 
+from runcap.errors import NotFound
 from runcap.usecases import launches, terminate_all, workflows
 from runcap.web.api.runs import Termination, one_run
 from runcap.web.api.shared import Body, WorkflowPath, actor, app, replies, router
 from runcap.web.views.runs import RunView
 from runcap.web.views.shared import One, Page
-from runcap.web.views.workflows import Terminated, WorkflowView
+from runcap.web.views.workflows import PaidNodeView, Terminated, WorkflowDetail, WorkflowView
 
 
 class LaunchRequest(Body):
@@ -34,7 +35,20 @@ class BulkTermination(Termination):
     responses=replies(Page[WorkflowView]),
 )
 def list_workflows() -> Page[WorkflowView]:
-    return Page(data=[WorkflowView.of(each) for each in workflows.statuses(app())])
+    return Page(data=[WorkflowView.of(each) for each in workflows.survey(app()).statuses().values()])
+
+
+@router.get(
+    "/workflows/<workflow_id>",
+    summary="A workflow, with a verdict on each paid node that it can reach",
+    responses=replies(One[WorkflowDetail]),
+)
+def get_workflow(workflow_id: WorkflowPath) -> One[WorkflowDetail]:
+    status = workflows.status_of(app(), workflow_id)
+    if status is None:
+        raise NotFound("n8n has no such workflow.")
+    paid_nodes = [PaidNodeView.of(each) for each in status.paid_nodes]
+    return One(data=WorkflowDetail(**dict(WorkflowView.of(status)), paid_nodes=paid_nodes))
 
 
 @router.post(

@@ -7,11 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from runcap.domain.config import WORKFLOW_ID, Entry
+from runcap.domain.limits import LIMIT_SETTINGS
 from runcap.domain.mistakes import explain
+from runcap.domain.protection import family_of
 from runcap.domain.spend import History
+from runcap.domain.workflow_status import WorkflowStatus, limits_lost
 from runcap.errors import Conflict, Invalid, N8nUnknown, NotFound, Refused, TooLarge
 from runcap.usecases import configuration, launches, run_queries, terminate_all, workflows
-from runcap.usecases.workflows import WorkflowStatus
 from runcap.web.console.directory import directory
 from runcap.web.console.formats import counted
 from runcap.web.console.replies import HtmlReply, page, redirect
@@ -21,6 +23,7 @@ from runcap.web.http import Problem
 RUNS_SHOWN = 8
 WORKFLOWS_SHOWN = 100
 _FIELDS = ("max_cost", "max_time", "mode", "webhook")
+_OF_A_RUN = (*LIMIT_SETTINGS, "mode", "client", "keep_payloads", "grace", "settle", "long_settle")
 
 
 @router.get("/workflows")
@@ -86,7 +89,8 @@ def _workflow_page(workflow: str, mistakes: dict[str, str], status: int = 200) -
         workflow=workflow,
         listed_workflow=listed_workflow,
         trouble=trouble,
-        entry=config.entry(workflow),
+        entry=listed_workflow.entry if listed_workflow else config.entry(workflow),
+        overridden_by=_parents_that_override(workflow),
         history=listed_workflow.history
         if listed_workflow
         else app.rollups.histories([workflow]).get(workflow, History()),
@@ -96,6 +100,18 @@ def _workflow_page(workflow: str, mistakes: dict[str, str], status: int = 200) -
     )
 
 
+def _parents_that_override(workflow: str) -> list[str]:
+    """The workflows in whose runs this one's own limits do not apply."""
+    config = request().config
+    if workflow not in config.workflows:
+        return []
+    outlines = {id_: each.outline for id_, each in directory(request().app).statuses.items()}
+    stricter_or_looser = (
+        each for each in config.workflows if each in outlines and limits_lost(config, workflow, each)
+    )
+    return [each for each in stricter_or_looser if outlines.get(workflow) in family_of(each, outlines)]
+
+
 @router.post("/workflows/<workflow>/limits")
 def set_limits(workflow: str) -> HtmlReply:
     """Store the fields that were edited. A time limit on a workflow that waits is confirmed first."""
@@ -103,23 +119,46 @@ def set_limits(workflow: str) -> HtmlReply:
     form = current.form
     # Only what was edited is stored, so the rest goes on following `defaults` and other people's edits.
     fields = {f: form[f] or None for f in _FIELDS if f in form and form[f] != form.get(f"was_{f}")}
-    if not fields:
+    is_first_entry = workflow not in current.config.workflows
+    if not fields and not is_first_entry:
         return redirect(place, "Nothing was changed.")
     try:
         edited = Entry.model_validate(fields)
     except ValidationError as error:
         mistakes = {str(each.path[0]): f"{each.cause}." for each in map(explain, error.errors())}
         return _workflow_page(workflow, mistakes, 400)
-    entry = current.config.entry(workflow).model_copy(update={f: getattr(edited, f) for f in fields})
-    begins_to_bind = (
-        entry.max_time is not None and entry.mode == "enforce" and {"max_time", "mode"} & set(fields)
-    )
-    if begins_to_bind and "confirmed" not in form:
-        listed_workflow, trouble = _ask_n8n(workflow)
-        if trouble or (listed_workflow and listed_workflow.outline.waits):
-            return page("confirm_time.html", workflow=workflow, entry=entry, trouble=trouble)
-    configuration.set_limits(current.app, workflow, fields, current.actor)
+    needs_n8n = is_first_entry or fields.keys() & {"max_time", "mode", "webhook"}
+    listed, trouble = _ask_n8n(workflow) if needs_n8n else (None, None)
+    mistake = listed.outline.webhook_mistake(edited.webhook) if listed and edited.webhook else None
+    if mistake:
+        return _workflow_page(workflow, {"webhook": mistake}, 400)
+    present = _entry_before_its_first(workflow, listed) if is_first_entry else current.config.entry(workflow)
+    entry = present.model_copy(update={f: getattr(edited, f) for f in fields})
+    may_begin_to_bind = is_first_entry or fields.keys() & {"max_time", "mode"}
+    binds = entry.max_time is not None and entry.mode == "enforce"
+    may_wait = trouble or (listed and listed.outline.waits)
+    if may_begin_to_bind and binds and may_wait and "confirmed" not in form:
+        return page("confirm_time.html", workflow=workflow, entry=entry, trouble=trouble)
+    carried_over = _apart_from_defaults(present, listed) if is_first_entry else {}
+    configuration.set_limits(current.app, workflow, carried_over | fields, current.actor)
     return redirect(place, "Saved. Runs that begin from now on take these settings.")
+
+
+def _entry_before_its_first(workflow: str, listed: WorkflowStatus | None) -> Entry:
+    """What its runs have been taking, which may be a sub-workflow's. Without n8n, its last run shows that."""
+    if listed:
+        return listed.entry
+    runs, _ = run_queries.list_runs(request().app, workflow=workflow, limit=1)
+    taken = {name: getattr(run.terms, name) for run in runs for name in ("client", *LIMIT_SETTINGS)}
+    return request().config.defaults.model_copy(update={k: v for k, v in taken.items() if v is not None})
+
+
+def _apart_from_defaults(entry: Entry, listed: WorkflowStatus | None) -> dict[str, Any]:
+    """The settings that a first entry must have for its runs to go on as they were."""
+    config = request().config
+    without = config.entry_with_tag(listed.outline.id, listed.outline.client) if listed else config.defaults
+    differing = {name for name in _OF_A_RUN if getattr(entry, name) != getattr(without, name)}
+    return entry.model_dump(mode="json", include=differing)
 
 
 @router.post("/workflows/<workflow>/runs")

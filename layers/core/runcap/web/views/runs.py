@@ -56,6 +56,7 @@ class RunView(BaseModel):
     waiting_for: str | None
     cannot_stop: bool = False  # n8n would lose its stop, so none is sent
     lingering_nodes: list[str] = []  # that can go on making requests after the cancel
+    unmetered_nodes: list[str] = []  # the first few, whose spending its cost leaves out
     cause: str | None
     caveat: str | None
     attested_by: str | None
@@ -107,6 +108,7 @@ class RunView(BaseModel):
             waiting_for=wording.waiting_for(run, now),
             cannot_stop=run.cannot_be_stopped,
             lingering_nodes=run.lingering_nodes,
+            unmetered_nodes=run.coverage.unmetered if run.coverage else [],
             cause=run.cause,
             caveat=wording.caveat(run),
             attested_by=run.attested_by,

@@ -41,12 +41,20 @@ class KeyView(BaseModel):
     scope: Scope
     created_at: str
     last_used_at: str | None
+    provider: str | None = Field(None, description="The only provider that a gate key is good for")
 
     @classmethod
     def of(cls, key: AccessKey, used_at: int | None = None) -> "KeyView":
         """Show a key."""
         created, used = moment(key.created_at), maybe_moment(used_at)
-        return cls(id=key.id, name=key.name, scope=key.scope, created_at=created, last_used_at=used)
+        return cls(
+            id=key.id,
+            name=key.name,
+            scope=key.scope,
+            created_at=created,
+            last_used_at=used,
+            provider=key.provider,
+        )
 
 
 class NewKey(KeyView):

@@ -6,11 +6,14 @@ from pydantic import BaseModel
 
 from runcap.domain.config import Mode
 from runcap.domain.findings import Protection
+from runcap.domain.protection import NodeVerdict, PaidNode
 from runcap.web.views.shared import dollars
 
 if TYPE_CHECKING:
+    from runcap.domain.workflow_status import WorkflowStatus
     from runcap.usecases.terminate_all import Result
-    from runcap.usecases.workflows import WorkflowStatus
+
+MAX_NAMED = 20
 
 
 class Terminated(BaseModel):
@@ -48,7 +51,10 @@ class WorkflowView(BaseModel):
     max_cost: float | None
     max_time: float | None
     protection: Protection
-    ungated_nodes: list[str]
+    ungated_nodes: list[str]  # the first few paid nodes that are not metered, in its sub-workflows too
+    limits_from: str | None = None  # the sub-workflow whose entry its runs take
+    spends: bool = False  # it has paid nodes, or a run of it has bought something
+    sub_workflows: list[str] = []
     waits: bool
     webhook: str | None
     launchable: bool
@@ -62,6 +68,7 @@ class WorkflowView(BaseModel):
     def of(cls, status: "WorkflowStatus") -> "WorkflowView":
         """Show a workflow."""
         outline, entry, history = status.outline, status.entry, status.history
+        launched_by = entry.webhook if status.configured else None
         return cls(
             id=outline.id,
             name=outline.name,
@@ -72,16 +79,52 @@ class WorkflowView(BaseModel):
             max_cost=dollars(entry.max_cost),
             max_time=_seconds(entry.max_time),
             protection=status.protection,
-            ungated_nodes=status.ungated_nodes,
+            ungated_nodes=[each.node.name for each in status.unmetered_nodes[:MAX_NAMED]],
+            limits_from=status.takes_limits_from,
+            spends=status.spends,
+            sub_workflows=outline.children,
             waits=outline.waits,
-            webhook=entry.webhook or outline.webhook,
-            launchable=entry.webhook is not None,
+            webhook=launched_by or outline.webhook,
+            launchable=launched_by is not None,
             recent_runs=len(history.recent),
             usual_cost=dollars(history.usual_cost),
             worst_cost=dollars(history.worst_cost),
             usual_time=_seconds(history.usual_time),
             worst_time=_seconds(history.worst_time if history.recent else None),
         )
+
+
+class PaidNodeView(BaseModel):
+    """A node that costs money, or may, and whether runcap learns what it spends."""
+
+    workflow_id: str
+    node_id: str | None
+    name: str
+    vendor: str | None
+    credential_id: str | None
+    verdict: NodeVerdict
+    reason: str
+    fix: str | None
+
+    @classmethod
+    def of(cls, paid: PaidNode) -> "PaidNodeView":
+        """Show a node."""
+        return cls(
+            workflow_id=paid.workflow,
+            node_id=paid.node.id,
+            name=paid.node.name,
+            vendor=paid.node.vendor.name if paid.node.vendor else None,
+            credential_id=paid.node.credential,
+            verdict=paid.verdict,
+            reason=paid.reason,
+            fix=paid.fix,
+        )
+
+
+class WorkflowDetail(WorkflowView):
+    """A workflow, with each paid node that its published version can reach."""
+
+    paid_nodes: list[PaidNodeView]
 
 
 def _seconds(span: int | None) -> float | None:
