@@ -330,3 +330,14 @@ def test_the_late_charge_of_a_lost_call_does_not_keep_the_gate_from_asking_about
     new = rig.start("new")
     rig.chat(new)
     assert (rig.run(new)["workflow_id"], rig.run(new)["cost_consumed"]) == ("new", float(CALL))
+
+
+def test_a_waiting_call_that_proves_to_be_an_observed_workflows_is_bound_by_no_budget(make_rig):
+    rig = make_rig("workflows: {root: {mode: observe}}\nbudgets: [{period: day, max_cost: 0.01}]")
+    rig.providers.latency, answers = 40 * SECOND, []
+    rig.n8n.fault = lambda request: reply(403, {"message": "Forbidden"})
+    call = gated_call(rig, names_workflow=True, answers=answers)
+    rig.world.spawn(lambda: setattr(rig.n8n, "fault", lambda request: None), after=SECOND)
+    root = loop_of_children(rig, lambda child: rig.world.gather([partial(call, child)] * 2), count=1)
+    rig.advance(200)
+    assert (answers, rig.run(root)["stop_reason"]) == ([200, 200], None)

@@ -35,7 +35,7 @@ from runcap.usecases import (
     run_lookup,
     workflow_labels,
 )
-from runcap.usecases.gate_admission import Admission
+from runcap.usecases.gate_admission import Admission, RunIdentified
 from runcap.usecases.gate_pricing import Estimate
 from runcap.usecases.retries import pause
 
@@ -75,6 +75,8 @@ def forward(app: Services, request: GateRequest) -> ProviderReply:
     while True:
         try:
             send = _prepare(app, request)
+        except RunIdentified:
+            continue
         except Throttled:
             # No outage: a runaway can cause it, and would be let through by it.
             if request.has_gone():

@@ -27,6 +27,10 @@ LONGEST_JOB = 30 * MINUTE
 LOST_CALL_IS_CHARGED_WITHIN = 3 * MINUTE
 
 
+class RunIdentified(RuncapError):
+    """n8n has said whose a waiting call is. Other limits and budgets may apply, so it must begin again."""
+
+
 class _Cap(Protocol):
     """A run or a counter, as one call deals with it."""
 
@@ -116,7 +120,10 @@ class Admission:
         has_gone: Callable[[], bool],
     ) -> None:
         self._app, self._estimate, self._has_gone = app, estimate, has_gone
-        self._run = _RunCap(app, run, estimate)
+        self._run, self._was_provisional = (
+            _RunCap(app, run, estimate),
+            run.provisional and not run.merged_into,
+        )
         self._counters_at, self._at_first = counters_at, dict[_Cap, Account | None]()
         self._ended_when_refreshed: int | None = None
         self._choose_counters()
@@ -198,6 +205,8 @@ class Admission:
         for cap in self._caps:
             cap.look()
             self._at_first.setdefault(cap, cap.account())
+        if self._was_provisional and (self._run.run.merged_into or not self._run.run.provisional):
+            raise RunIdentified
         self._refuse_if_stopped()
         for each in self._counters:
             account = each.account()
