@@ -247,6 +247,30 @@ def test_a_crashed_sub_workflow_that_hands_over_during_a_listing_keeps_the_run_l
     assert (middle.status, state(rig, root)) == ("success", "running")
 
 
+def test_a_crashed_sub_workflow_that_hands_over_just_after_the_sweeps_listing_keeps_the_run_live(make_rig):
+    rig = make_rig(queue=True, sweeps=False)
+    rig.engine.add("leaf", nodes.wait(HOUR))
+    rig.engine.add("middle", DIME, nodes.request(HOUR))
+    root = rig.start("flow", DIME, nodes.sub_workflow("middle", waits=False))
+    rig.advance(1)
+    rig.engine.recover()
+    middle, rig.deliver_timer = rig.engine.history[1], lambda body: None
+    for _ in range(3):
+        rig.advance(60)
+        rig.sweep()
+
+    def hand_over(request):
+        if request.path.endswith(f"/executions/{middle.id}") and middle.status == "crashed":
+            rig.engine.start("leaf", mode="integrated", parent=middle)
+            rig.finish(middle)
+            rig.advance(0.01)
+
+    rig.n8n.fault = hand_over
+    rig.advance(60)
+    rig.sweep()
+    assert (middle.status, state(rig, root)) == ("success", "running")
+
+
 def test_a_listing_made_while_the_key_sees_nothing_does_not_let_a_lost_stop_go(rig):
     through_a_webhook_processor(rig)
     execution = rig.start("flow", DIME, nodes.request(HOUR))

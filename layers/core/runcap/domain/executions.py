@@ -181,11 +181,12 @@ class Execution(ExecutionIdentity):
 
     def take(self, snapshot: ExecutionSnapshot, now: int) -> None:
         """Record n8n's answer."""
-        if snapshot.status != self.status:
-            self.doubt = None
         if snapshot.status == "running":
             self.nodes_checked = False
             self.stop_was_noted &= not self.over  # a second stop is news only if the first was lost
+        if snapshot.status != self.status:
+            # One that had only seemed to be over was running until now, and may have started others.
+            self.doubt = self.over_since = None
         self.status = snapshot.status
         self.workflow = snapshot.workflow or self.workflow
         self.created_at = snapshot.created_at or self.created_at
