@@ -5,7 +5,6 @@ import threading
 from contextlib import ExitStack, closing, contextmanager
 from datetime import date
 from html import unescape
-from html.parser import HTMLParser
 from itertools import count
 from unittest.mock import patch
 
@@ -18,12 +17,10 @@ from runcap.domain.periods import local_day
 from runcap.domain.run import Run
 from runcap.domain.steps import Owner, Step
 from runcap.domain.terms import Terms
-from runcap.domain.units import DAY, MINUTE, SECOND
+from runcap.domain.units import DAY, MINUTE
 from runcap.errors import Unavailable
-from runcap.store.layout import run_key
 from runcap.store.rollups import Posting
 from runcap.store.status import Sweep
-from runcap.store.writes import Change
 from runcap.usecases import access
 from runcap.usecases.reconciler import reconcile
 from runcap.web.console import directory, formats
@@ -32,6 +29,7 @@ from runcap_cli.local.sqlite_table import SqliteTable
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
+from tests.support.console import Browser
 from tests.support.definitions import calls, logs
 from tests.support.local import eventually, with_stand_in
 
@@ -54,52 +52,6 @@ budgets:
 MARKUP = """<img src=x onerror="alert(1)">'{{ 7*7 }}"""
 PAGES = ("", "/runs", "/workflows", "/workflows/research", "/budgets", "/reports", "/setup")
 _numbers = count()
-
-
-class Page(HTMLParser):
-    def __init__(self, response):
-        super().__init__()
-        self.status, self.headers, self.url = response.status_code, response.headers, response.url
-        self.tags, self._words = [], []
-        self.feed(response.text)
-        self.text = " ".join("".join(self._words).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self._words.append(data)
-
-    def all(self, tag, attribute):
-        return [found[attribute] for name, found in self.tags if name == tag and attribute in found]
-
-    def value(self, name):
-        return next(found["value"] for _, found in self.tags if found.get("name") == name)
-
-    def rows(self, kind):
-        return [id_.partition("-")[2] for id_ in self.all("tr", "id") if id_.startswith(kind)]
-
-    def next_page(self):
-        links = (found["href"] for _, found in self.tags if found.get("rel") == "next")
-        return next(links, "").removeprefix("/console")
-
-
-class Browser:
-    def __init__(self, url):
-        self.http = httpx.Client(base_url=url, follow_redirects=True, trust_env=False, timeout=30)
-        self.origin, self.csrf = url, self.get("/sign-in").value("csrf")
-
-    def get(self, path, **options):
-        return Page(self.http.get(f"/console{path}", **options))
-
-    def post(self, path, origin=None, **form):
-        headers = {"origin": origin or self.origin}
-        return Page(self.http.post(f"/console{path}", data={"csrf": self.csrf} | form, headers=headers))
-
-    def sign_in(self, key, **form):
-        page = self.post("/sign-in", key=key, **form)
-        self.csrf = page.value("csrf")
-        return page
 
 
 @pytest.fixture(scope="module")
@@ -411,7 +363,7 @@ def test_a_run_is_found_by_its_execution_and_shows_each_price(local, operator):
     page = operator.get(f"/runs/{run}")
     assert "2,000 input, 100 output $2.50/M input, $10.00/M output $0.006" in page.text
     assert "$0.05 per call" in page.text
-    assert "Limit $1.00" in page.text
+    assert "Its limit of $1.00 is far above" in page.text
     assert f"The run began, as execution {execution}." in page.text
     assert f"{local.stack.app.env.n8n_url}/workflow/research/executions/{execution}" in page.all("a", "href")
     assert '"request": "Hi"' in operator.get(f"/runs/{run}/steps/{page.rows('step')[0]}").text
@@ -480,19 +432,6 @@ def test_a_completed_run_shows_its_result(local, operator):
     assert 'Result{ "done": true }' in operator.get(f"/runs/{run}").text
 
 
-def test_the_last_steps_are_a_click_away(local, operator):
-    run = ended_run(local, "long")
-    steps = [Step(id=f"s{n:03}", at=run.started_at + n) for n in range(55)]
-    set_tally(local, run, steps=len(steps), active_at=steps[-1].at)
-    with patch.object(local.stack.app.ledger, "steps", return_value=steps):
-        last = operator.get(f"/runs/{run.id}").all("a", "href")[-1]
-        assert operator.get(last.removeprefix("/console")).rows("step") == [step.id for step in steps[5:]]
-
-
-def set_tally(local, run, **values):
-    local.stack.app.table("ledger").update(run_key(run.id), Change(set=values))
-
-
 def reads_for(local, operator, path):
     """The page, and how many items each of its reads returned."""
     counts, me, depth = [], threading.current_thread(), []
@@ -516,20 +455,6 @@ def reads_for(local, operator, path):
         SqliteTable, **{name: counted(name) for name in ("get", "get_many", "page", "index_page")}
     ):
         return unescape(local.stack.routes.respond(request).body.decode()), counts
-
-
-def test_a_huge_run_is_read_in_part_and_says_so(local, operator):
-    run = ended_run(local, "huge")
-    steps = [Step(id=f"s{n:03}", at=run.started_at + n) for n in range(560)]
-    post_spend(local, run.id, steps, date(2026, 1, 1))
-    set_tally(local, run, steps=200_000, cost=2000 * DOLLAR, active_at=run.started_at + 50 * SECOND)
-    html, reads = reads_for(local, operator, f"/runs/{run.id}")
-    assert "The solid line is the first 500 steps of 200,000." in html
-    assert "$2,000.00" in html
-    assert len(reads) <= 12
-    assert 500 <= sum(reads) <= 530
-    following = re.search(r'rel="next" href="/console([^#]*)', html)[1]
-    assert operator.get(following).rows("step") == [step.id for step in steps[50:100]]
 
 
 @pytest.mark.parametrize("path", ["/latest", "/runs", "/workflows/research/latest"])
@@ -704,9 +629,9 @@ def test_a_report_has_a_chart_and_the_same_figures_as_csv(local, operator):
         post_spend(local, "spent", [step], date(2026, 3, day))
     page = operator.get("/reports?by=client&from=2026-03-01&to=2026-03-31")
     assert "3 Mar: $3.00 =globex: $2.00 acme: $1.00" in page.text
-    assert page.all("rect", "height") == ["75.0%", "25.0%", "50.0%"]
+    assert [each for each in page.all("rect", "height") if each != "100%"] == ["75.0%", "25.0%", "50.0%"]
     download = operator.http.get(next(link for link in page.all("a", "href") if "/csv" in link))
-    assert download.text.splitlines()[1:] == ["acme,4.00,0.00,2,0", "'=globex,2.00,0.00,1,0"]
+    assert download.text.splitlines()[1:] == ["acme,4.00,0.00,2,0,0,0", "'=globex,2.00,0.00,1,0,0,0"]
     assert download.headers["content-disposition"].startswith("attachment")
     assert "Mar 2026: $6.00" in operator.get("/reports?by=day&from=2026-01-01&to=2026-06-30").text
 

@@ -377,9 +377,13 @@ def test_records_expire_after_the_retention_and_never_while_the_run_is_live(make
         rig.log_step(execution, worker_type="internal")
     run_id = rig.run(execution)["id"]
 
+    of_many_runs = ("HISTORY", "RUN_LISTS")
+
     def expiries():
         items = (item for part in rig.dynamodb.tables["LedgerTable"].values() for item in part.values())
-        mine = [item for item in items if run_id in str(item) and not item["pk"]["S"].startswith("HISTORY")]
+        mine = [
+            item for item in items if run_id in str(item) and not item["pk"]["S"].startswith(of_many_runs)
+        ]
         return {
             (i["pk"]["S"], i["sk"]["S"]): int(i["expires"]["N"]) * 1000 if "expires" in i else None
             for i in mine

@@ -123,6 +123,7 @@ def test_a_partition_pages_in_the_order_of_its_keys_bytes(table):
     first = table.page("p", prefix="B#", limit=4)
     rest = table.page("p", prefix="B#", after=first.last, limit=4)
     assert ([item["sk"] for item in first.items + rest.items], rest.last) == (keys[1:-1], None)
+    assert [item["sk"] for item in table.last_items("p", prefix="B#", limit=2)] == keys[-3:-1]
 
 
 def test_an_index_has_keys_alone_newest_first_and_follows_each_change(table):

@@ -11,8 +11,10 @@ from pydantic import BaseModel
 
 from runcap import errors
 from runcap.domain.config import Config
+from runcap.web.views.breakdown import BreakdownView
 from runcap.web.views.connections import Connections
 from runcap.web.views.doctor import Diagnosis
+from runcap.web.views.recalculation import Recalculated
 from runcap.web.views.runs import EventView, RunDetail, RunView, StepView
 from runcap.web.views.settings import Applied, ConfigView, KeyView, NewKey
 from runcap.web.views.shared import One, Page
@@ -52,16 +54,24 @@ class OperatorClient:
             )
 
     def runs(self, most: int, **filters: str | None) -> list[RunView]:
-        """Runs, newest first."""
+        """Runs, the newest or the dearest first."""
         return self._pages(Page[RunView], "/runs", most, **filters)
 
     def run(self, run_id: str) -> RunDetail:
         """One run, with its result."""
         return self._call(One[RunDetail], "GET", _run_path(run_id)).data
 
-    def steps(self, run_id: str, most: int) -> list[StepView]:
-        """A run's steps, oldest first."""
-        return self._pages(Page[StepView], f"{_run_path(run_id)}/steps", most)
+    def breakdown(self, run_id: str) -> BreakdownView:
+        """Where a run's money went."""
+        return self._call(One[BreakdownView], "GET", f"{_run_path(run_id)}/breakdown").data
+
+    def steps(self, run_id: str, most: int, order: str) -> list[StepView]:
+        """A run's steps, the oldest or the dearest first."""
+        return self._pages(Page[StepView], f"{_run_path(run_id)}/steps", most, order=order)
+
+    def recalculate(self, **request: Any) -> Recalculated:
+        """Do one part of a recalculation."""
+        return self._call(One[Recalculated], "POST", "/recalculate", **request).data
 
     def events(self, run_id: str) -> list[EventView]:
         """A run's whole audit trail."""

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from runcap import errors
-from runcap_cli.commands import alerts, apply, connect, doctor, init, keys, runs, setup, spend
+from runcap_cli.commands import alerts, apply, connect, doctor, init, keys, recalculate, runs, setup, spend
 from runcap_cli.commands.terminal import warn
 
 # 1 is a command that worked and has bad news, such as a failed check. Any other error is 6.
@@ -56,7 +56,7 @@ def local(
 
 for command in (init.init, setup.setup, apply.apply, connect.connect, connect.disconnect, doctor.doctor):
     app.command(rich_help_panel="Set up")(command)
-for action in (spend.report, spend.budgets, spend.pause, spend.resume):
+for action in (spend.report, recalculate.recalculate, spend.budgets, spend.pause, spend.resume):
     app.command(rich_help_panel="Operate")(action)
 app.add_typer(runs.app, name="runs", rich_help_panel="Operate")
 app.add_typer(keys.app, name="keys", rich_help_panel="Set up")

@@ -12,7 +12,8 @@ class QuickHttp:
     def __init__(self, rig, client):
         self._rig, self.post = rig, client.post
 
-    def request(self, method, url, params, headers, timeout):
+    def request(self, method, url, params, json, headers, timeout):
+        assert json is None, "only the CLI changes anything in n8n"
         path, named = (
             url.removeprefix("http://n8n.test"),
             {name.lower(): value for name, value in headers.items()},

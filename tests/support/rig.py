@@ -129,6 +129,7 @@ def _through_the_rig(operation, method):
 class _SqliteTable(SqliteTable):
     get = _through_the_rig("get_item", SqliteTable.get)
     page = _through_the_rig("query", SqliteTable.page)
+    last_items = _through_the_rig("query", SqliteTable.last_items)
     index_page = _through_the_rig("query", SqliteTable.index_page)
     delete = _through_the_rig("delete_item", SqliteTable.delete)
 

@@ -10,7 +10,18 @@ import typer
 
 from runcap.errors import Conflict, Invalid, RuncapError
 from runcap_cli.commands.connection import api, n8n_from_shell
-from runcap_cli.commands.terminal import AsJson, clean, counting, interactive, say, say_json, warn, working
+from runcap_cli.commands.terminal import (
+    AsJson,
+    DryRun,
+    clean,
+    confirm,
+    counting,
+    interactive,
+    say,
+    say_json,
+    warn,
+    working,
+)
 
 if TYPE_CHECKING:
     from runcap_cli.connect.connecting import Connector
@@ -18,7 +29,6 @@ if TYPE_CHECKING:
     from runcap_cli.connect.plan import CredentialPlan, NodePlan, Planner
 
 SKIP = "skip"
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. This names no credential's provider.")]
 Words = Annotated[
     list[str] | None,
@@ -56,7 +66,7 @@ def connect(
         views.say_plan(credentials, nodes, planner.outlooks(credentials, nodes), setting, to_stderr=as_json)
     applies = not dry_run and bool(has_edits or setting)
     if applies:
-        _confirm("Make these changes in n8n?" if has_edits else "Make the keys for that setting?", yes=yes)
+        confirm("Make these changes in n8n?" if has_edits else "Make the keys for that setting?", yes=yes)
         connector = Connector(api(), n8n, planner)
         _carry_out(connector, credentials, nodes, is_asking=is_asking)
         setting = connector.setting() if setting else None
@@ -130,13 +140,6 @@ def _ask(question: str) -> str:
     return str(typer.prompt(question, default=SKIP, err=True)).strip().lower()
 
 
-def _confirm(question: str, *, yes: bool) -> None:
-    if not yes and not interactive():
-        raise Conflict("Nothing was changed, since there is nobody to ask. Pass --yes to go ahead.")
-    if not yes:
-        typer.confirm(question, abort=True, err=True)
-
-
 def _carry_out(
     connector: Connector, credentials: list[CredentialPlan], nodes: list[NodePlan], *, is_asking: bool
 ) -> None:
@@ -181,7 +184,7 @@ def disconnect(
         views.say_items(items, to_stderr=as_json)
     if not dry_run:
         if any(item.state == "planned" for item in items):
-            _confirm("Make these changes in n8n?", yes=yes)
+            confirm("Make these changes in n8n?", yes=yes)
         disconnector.carry_out(items)
         with suppress(RuncapError):
             if keys is not None:

@@ -1,12 +1,10 @@
 """The plans of `connect` and `disconnect`, as the terminal shows them."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stdout
 
 from rich.text import Text
 
-from runcap_cli.commands.terminal import say, say_table, styled
+from runcap_cli.commands.terminal import say, say_table, styled, to_stderr_if
 from runcap_cli.connect.disconnecting import Item
 from runcap_cli.connect.plan import CredentialPlan, NodePlan, Outlook
 from runcap_cli.connect.record import FILE
@@ -40,7 +38,7 @@ def say_plan(
     to_stderr: bool,
 ) -> None:
     """All of it, before the question."""
-    with redirect_stdout(sys.stderr if to_stderr else sys.stdout):
+    with to_stderr_if(to_stderr):
         _say_changes(credentials, nodes)
         if any(each.state == "planned" for each in nodes):
             say(styled(_ABOUT_NODES, "yellow"))
@@ -109,5 +107,5 @@ def _rows(outlook: Outlook) -> Iterator[Sequence[object]]:
 def say_items(items: list[Item], *, to_stderr: bool = False) -> None:
     """What `disconnect` would do, or has done."""
     rows = [[each.kind.capitalize(), each.name, _state(each.state), each.reason] for each in items]
-    with redirect_stdout(sys.stderr if to_stderr else sys.stdout):
+    with to_stderr_if(to_stderr):
         say_table(["=", "", "=", ""], rows, f"Nothing to undo: this folder has no changes in {FILE}.")

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from runcap_cli.commands.terminal import dollars, duration, local_time, styled, table
 
 if TYPE_CHECKING:
+    from runcap.web.views.breakdown import BreakdownView, PartView
     from runcap.web.views.runs import EventView, RunView, StepView
 
 _COLORS = {
@@ -94,6 +95,33 @@ def details(run: RunView) -> Table:
         "Ended": run.ended_at and local_time(run.ended_at),
     }
     return table(["=", ""], ([styled(name, "dim"), value] for name, value in fields.items() if value))
+
+
+def breakdown(found: BreakdownView) -> Group:
+    """A table for each way of grouping its cost, and one of its dearest steps."""
+
+    def parts(heading: str, rows: list[tuple[str, PartView]]) -> Table:
+        rest = [("(not broken down)", found.rest)] if found.rest.steps else []
+        cells = (
+            [name, f"{each.steps:,}", f"{each.input_tokens:,}", f"{each.output_tokens:,}", dollars(each.cost)]
+            for name, each in [*rows, *rest]
+        )
+        return table([heading, ">Steps", ">Tokens in", ">Tokens out", ">Cost"], cells)
+
+    def node_name(each: PartView) -> str:
+        return (each.node or "(unnamed)") + (f", in {each.sub_workflow}" if each.sub_workflow else "")
+
+    shown: list[RenderableType] = [
+        parts("By node", [(node_name(each), each) for each in found.by_node]),
+        parts("By model or service", [(each.model or "(unnamed)", each) for each in found.by_model]),
+    ]
+    if any(each.sub_workflow for each in found.by_workflow):
+        shown.append(
+            parts("By sub-workflow", [(each.sub_workflow or "(its own)", each) for each in found.by_workflow])
+        )
+    if found.dearest_steps:
+        shown.append(Group(styled("Dearest steps", "bold"), steps(found.dearest_steps)))
+    return Group(*(line for each in shown for line in ("", each)))
 
 
 def steps(found: Iterable[StepView]) -> Table:

@@ -5,19 +5,33 @@ from __future__ import annotations
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from runcap.errors import Invalid, Unavailable
 from runcap_cli.commands import run_views, watching
 from runcap_cli.commands.connection import api
-from runcap_cli.commands.terminal import AsJson, Workflow, console, interactive, say, say_json, styled, warn
+from runcap_cli.commands.terminal import (
+    AsJson,
+    Client,
+    FirstDay,
+    LastDay,
+    Source,
+    Workflow,
+    console,
+    interactive,
+    say,
+    say_json,
+    styled,
+    warn,
+)
 
 if TYPE_CHECKING:
     from runcap.web.views.runs import RunView
 
 app = typer.Typer(help="See, start and stop runs.", no_args_is_help=True)
+Order = Literal["time", "cost"]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 AnyRunId = Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id.")]
 
@@ -27,11 +41,17 @@ def list_runs(
     state: Annotated[str | None, typer.Option(help="Such as running or terminated, or `live`.")] = None,
     workflow: Workflow = None,
     execution: Annotated[str | None, typer.Option(metavar="ID", help="Only this n8n execution's.")] = None,
+    client: Client = None,
+    source: Source = None,
+    first: FirstDay = None,
+    last: LastDay = None,
+    order: Annotated[Order, typer.Option(help="By cost, the dearest come first.")] = "time",
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
-    runs = api().runs(limit, state=state, workflow=workflow, execution=execution)
+    """List runs, the newest or the dearest first."""
+    filters = {"workflow": workflow, "client": client, "source": source, "from": first, "to": last}
+    runs = api().runs(limit, state=state, execution=execution, order=order, **filters)
     if as_json:
         say_json(runs)
     else:
@@ -41,17 +61,20 @@ def list_runs(
 @app.command()
 def show(
     run_id: RunId,
-    steps: Annotated[int, typer.Option(min=0, help="The most steps to list, oldest first.")] = 50,
+    steps: Annotated[int, typer.Option(min=0, help="The most steps to list.")] = 50,
+    order: Annotated[Order, typer.Option(help="Of the steps. By cost, the dearest come first.")] = "time",
     as_json: AsJson = False,
 ) -> None:
-    """Show a run's tally, its steps and its audit trail."""
-    run = api().run(run_id)
-    charges = api().steps(run_id, steps)
+    """Show a run's tally, where its money went, its steps and its audit trail."""
+    run, breakdown = api().run(run_id), api().breakdown(run_id)
+    charges = api().steps(run_id, steps, order)
     events = api().events(run_id)
     if as_json:
-        say_json({"run": run, "steps": charges, "events": events})
+        say_json({"run": run, "breakdown": breakdown, "steps": charges, "events": events})
         return
     console().print(run_views.details(run))
+    if run.steps:
+        console().print(run_views.breakdown(breakdown))
     if charges:
         say("", styled(f"Steps ({len(charges)} of {run.steps})", "bold"))
         console().print(run_views.steps(charges))

@@ -14,6 +14,9 @@ from runcap_cli.commands.connection import api
 from runcap_cli.commands.terminal import (
     AsJson,
     Client,
+    FirstDay,
+    LastDay,
+    Source,
     Workflow,
     clean,
     dollars,
@@ -31,19 +34,20 @@ if TYPE_CHECKING:
 
 def report(
     by: Annotated[
-        str, typer.Option(help="Any of workflow, client, model and day, with commas.")
+        str, typer.Option(help="Any of workflow, client, model, node, source and day, with commas.")
     ] = "workflow",
-    first: Annotated[str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")] = None,
-    last: Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day.")] = None,
+    first: FirstDay = None,
+    last: LastDay = None,
     workflow: Workflow = None,
     client: Client = None,
+    source: Source = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what was spent, by default this month."""
     if as_csv and as_json:
         raise Invalid("Choose one of --csv and --json.")
-    query = {"by": by, "from": first, "to": last, "workflow": workflow, "client": client}
+    query = {"by": by, "from": first, "to": last, "workflow": workflow, "client": client, "source": source}
     if as_csv:
         rows = csv.reader(io.StringIO(api().report_as_csv(**query), newline=""))
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(clean, row) for row in rows)
@@ -56,15 +60,28 @@ def report(
 def _say_report(found: ReportView) -> None:
     def figures(spend: SpendView) -> list[object]:
         estimated = dollars(spend.estimated_cost) if spend.estimated_cost else None
-        return [dollars(spend.cost), estimated, spend.steps, spend.unpriced_steps or None]
+        tokens = (f"{count:,}" if count else None for count in (spend.input_tokens, spend.output_tokens))
+        return [dollars(spend.cost), estimated, spend.steps, spend.unpriced_steps or None, *tokens]
+
+    def cell(row: SpendView, name: str) -> str:
+        is_named = name == "workflow" and row.workflow_name not in (None, row.workflow)
+        return f"{row.workflow_name} ({row.workflow})" if is_named else getattr(row, name) or "(none)"
 
     by = found.by
-    rows = [[*(getattr(row, name) or "(none)" for name in by), *figures(row)] for row in found.data]
+    rows = [[*(cell(row, name) for name in by), *figures(row)] for row in found.data]
     if rows:
         total = ["Total", *[None] * (len(by) - 1), *figures(found.total)]
-        rows.append([styled(cell, "bold") for cell in total])
+        rows.append([styled(each, "bold") for each in total])
     say(styled(f"{found.first_day} to {found.last_day}, {found.time_zone}", "dim"))
-    headers = [*map(str.capitalize, by), ">Cost", ">Of which estimated", ">Steps", ">Unpriced"]
+    headers = [
+        *map(str.capitalize, by),
+        ">Cost",
+        ">Of which estimated",
+        ">Steps",
+        ">Unpriced",
+        ">Tokens in",
+        ">Tokens out",
+    ]
     say_table(headers, rows, "Nothing was spent.")
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -13,8 +14,14 @@ from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
 
+from runcap.errors import Conflict
+
 T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
+FirstDay = Annotated[str | None, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")]
+LastDay = Annotated[str | None, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day.")]
+Source = Annotated[str | None, typer.Option(help="Only production, or only test runs from n8n's editor.")]
 Workflow = Annotated[str | None, typer.Option(metavar="ID", help="Only this n8n workflow.")]
 Client = Annotated[str | None, typer.Option(metavar="NAME", help="Only this client.")]
 
@@ -119,3 +126,16 @@ def local_time(moment: str) -> str:
 def interactive() -> bool:
     """Whether there is someone to ask."""
     return sys.stdin.isatty()
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Return only on the user's yes, at a prompt or as --yes."""
+    if not yes and not interactive():
+        raise Conflict("Nothing was changed, since there is nobody to ask. Pass --yes to go ahead.")
+    if not yes:
+        typer.confirm(question, abort=True, err=True)
+
+
+def to_stderr_if(is_json: bool) -> AbstractContextManager[object]:
+    """A context in which text for people stays out of JSON on standard output."""
+    return redirect_stdout(sys.stderr if is_json else sys.stdout)

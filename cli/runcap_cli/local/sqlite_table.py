@@ -55,6 +55,15 @@ class SqliteTable(Table):
         )
         return Page([_parse(text) for _, text in rows], rows[-1][0] if len(rows) == limit else None)
 
+    def last_items(self, partition: str, prefix: str, limit: int) -> list[Item]:
+        """The last of a partition's items that have this prefix, in the order of their sort keys."""
+        rows = self._database.read(
+            "SELECT item FROM items WHERE table_name = ? AND pk = ? AND sk >= ? AND sk < ?"
+            " ORDER BY sk DESC LIMIT ?",
+            *(self._name, partition, prefix, prefix + _LAST_CHARACTER, limit),
+        )
+        return [_parse(text) for (text,) in reversed(rows)]
+
     def index_page(self, index: Index, value: str, *, before: str = "", limit: int = 1000) -> Page:
         """The keys and `born` of the items that have this value, newest first."""
         items.check_key((value, before or "any"))

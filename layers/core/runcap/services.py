@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from runcap.domain.secrets import Secrets
     from runcap.n8n.client import N8n
     from runcap.providers.upstream import Upstream
+    from runcap.store.corrections import Corrections
     from runcap.store.counters import Counters
     from runcap.store.jobs import Jobs
     from runcap.store.launch_queue import LaunchQueue
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from runcap.store.precedents import Precedents
     from runcap.store.protection import ProtectionRecords
     from runcap.store.rollups import Rollups
+    from runcap.store.run_lists import RunLists
+    from runcap.store.run_sums import RunSums
 
 T = TypeVar("T")
 WORKERS = 16
@@ -194,6 +197,27 @@ class Services(ABC):
         from runcap.store.protection import ProtectionRecords
 
         return ProtectionRecords(self._ledger_table)
+
+    @cached_property
+    def run_sums(self) -> "RunSums":
+        """Long runs' steps, added up."""
+        from runcap.store.run_sums import RunSums
+
+        return RunSums(self._ledger_table)
+
+    @cached_property
+    def run_lists(self) -> "RunLists":
+        """Runs by cost, by client, and by when they ended."""
+        from runcap.store.run_lists import RunLists
+
+        return RunLists(self._ledger_table)
+
+    @cached_property
+    def corrections(self) -> "Corrections":
+        """Changes to steps that have been counted."""
+        from runcap.store.corrections import Corrections
+
+        return Corrections(self._ledger_table)
 
     @cached_property
     def outbox(self) -> "Outbox":

@@ -70,6 +70,12 @@ class DynamoDBTable(Table):
             request["ExclusiveStartKey"] = key_of((partition, after))
         return self._query(request, {":p": partition, ":s": prefix or None}, limit, "sk")
 
+    def last_items(self, partition: str, prefix: str, limit: int) -> list[Item]:
+        """The last of a partition's items that have this prefix, in the order of their sort keys."""
+        condition = "pk = :p AND begins_with(sk, :s)"
+        request = {"KeyConditionExpression": condition, "ConsistentRead": True, "ScanIndexForward": False}
+        return self._query(request, {":p": partition, ":s": prefix}, limit, "sk").items[::-1]
+
     def index_page(self, index: Index, value: str, *, before: str = "", limit: int = 1000) -> Page:
         """The keys and `born` of the items that have this value, newest first."""
         condition = f"{index} = :p AND born < :s" if before else f"{index} = :p"

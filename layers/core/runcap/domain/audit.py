@@ -16,3 +16,8 @@ class AuditEvent(BaseModel):
     text: str
     run: str | None = None
     alert: bool = False
+
+    @property
+    def is_routine(self) -> bool:
+        """A run has such events for each of its executions, so they can be very many."""
+        return self.kind in ("execution_joined", "n8n_answer", "stop_called", "absorbed")

@@ -80,17 +80,37 @@ def enforced_counters(config: Config, spender: Spender, at: int) -> list[Counter
     return list({each.name: each for each in sorted(found, key=lambda each: -each.cap)}.values())
 
 
-def left_to_count(config: Config, step: Step) -> Iterator[tuple[str, int, int]]:
-    """What the roll-up adds for a step, beyond what the gate has: a counter, its end, and the amount."""
-    if step.moved or not step.cost:
+def follows_the_reports(budget: Budget) -> bool:
+    """Whether its counter takes in the reports, so that a new one has its period's earlier steps."""
+    return budget.period != "hour" and not budget.per
+
+
+class Addition(NamedTuple):
+    """What the roll-up adds to one counter for one step."""
+
+    counter: str
+    until: int  # when the counter's period ends, or 0 for one that the step only leaves
+    amount: int
+    is_in_reports: bool = False  # so the counter has the step, even if its budget is the younger
+
+
+def left_to_count(config: Config, step: Step) -> Iterator[Addition]:
+    """What the roll-up adds for a step, beyond what the gate has."""
+    at_gate = step.correction.first_cost if step.correction else step.cost
+    if step.moved or not (step.cost or at_gate):
         return
     due = {
         each.name: each for each in counters_covering(config, Spender.of(step.owner, step.within), step.at)
     }
     held = [name for name in step.counters or () if name.startswith(NAME_PREFIX)]
-    yield from ((name, each.until, step.cost) for name, each in due.items() if name not in held)
+    for name, each in due.items():
+        assert each.budget
+        is_its_runs = each.budget.workflow in (None, step.owner and step.owner.workflow)
+        amount = step.cost - at_gate if name in held else step.cost
+        if amount:
+            yield Addition(name, each.until, amount, is_its_runs and follows_the_reports(each.budget))
     if step.owner:  # the gate may have had to guess whose it was
-        yield from ((name, 0, -step.cost) for name in held if name not in due)
+        yield from (Addition(name, 0, -at_gate) for name in held if name not in due)
 
 
 def title(budget: Budget) -> str:

@@ -22,6 +22,7 @@ class AccessKey(BaseModel):
     scope: Scope
     created_at: int
     provider: str | None = None  # the only one that a gate key is good for
+    form: str | None = None  # the console's form that made it
 
     @property
     def id(self) -> str:

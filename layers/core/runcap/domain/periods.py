@@ -7,9 +7,11 @@ from zoneinfo import ZoneInfo
 
 from runcap.domain.config import Period
 from runcap.domain.units import HOUR, MINUTE
+from runcap.errors import Invalid
 
 # Every zone's offset, and so every period's start, is a whole number of these.
 _QUARTER = 15 * MINUTE
+_FIRST_DAY, _LAST_DAY = date(1971, 1, 1), date(2200, 1, 1)
 
 
 class Span(NamedTuple):
@@ -28,6 +30,18 @@ def local_day(at: int, zone: str) -> date:
 def next_month(day: date) -> date:
     """The first day of the following month."""
     return (day.replace(day=1) + timedelta(days=32)).replace(day=1)
+
+
+def checked_range(first: date | None, last: date | None) -> None:
+    """Refuse a range of days that runs backwards."""
+    if first and last and first > last:
+        raise Invalid(f"The range begins on {first}, after its end on {last}.")
+
+
+def span_of_days(first: date | None, last: date | None, zone: str) -> tuple[int, int]:
+    """When the first day begins and the last one ends. A range can be open, or reach beyond any run."""
+    first, last = (min(max(day, _FIRST_DAY), _LAST_DAY) for day in (first or _FIRST_DAY, last or _LAST_DAY))
+    return _midnight(first, zone), _midnight(last + timedelta(days=1), zone)
 
 
 def span_of(period: Period, at: int, zone: str) -> Span:

@@ -79,6 +79,7 @@ class Run(BaseModel):
     terms: Terms
     workflow: str | None = None  # None while provisional
     named_workflow: str | None = None  # by the gate's URL, while provisional
+    is_test: bool = False  # it was started in n8n's editor
     untraced: bool = False  # n8n saved too few of its ancestors to show whether it is part of another run
     collects_until: int | None = None  # it has no execution, and only collects gate calls that have none
     launch: Launch | None = None
@@ -162,7 +163,9 @@ class Run(BaseModel):
         if self.workflow is None:
             return None
         end_users = {path: each.hash for path, each in self.end_users.items()}
-        return Owner(workflow=self.workflow, client=self.terms.client, end_users=end_users)
+        return Owner(
+            workflow=self.workflow, client=self.terms.client, end_users=end_users, is_test=self.is_test
+        )
 
     def execution(self, execution_id: str) -> Execution | None:
         """The execution with this id, if the record has it."""
@@ -200,6 +203,13 @@ class Run(BaseModel):
         """n8n gives no answer about it, or one that proves nothing."""
         lacks_an_answer = self.trouble is not None or (self.all_over and bool(self.doubts))
         return lacks_an_answer and not (self.closed or self.unsent or self.absorbing)
+
+    @property
+    def missed_its_stop(self) -> bool:
+        """An operator terminated it, and it ran to its end all the same."""
+        return self.outcome == "completed" and any(
+            each.startswith("terminate") for each in self.operator_requests
+        )
 
     @property
     def may_have_run(self) -> bool:

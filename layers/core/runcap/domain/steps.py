@@ -28,6 +28,9 @@ class Charge(NamedTuple):
     rates: Mapping[str, str] = MappingProxyType({})
     priced_as: str | None = None
     notes: tuple[str, ...] = ()  # why it is only an estimate
+    # What decided its rates besides its model and its counts, so that it can be priced again.
+    tier: Mapping[str, str] = MappingProxyType({})
+    turns: int = 1
 
 
 class Owner(BaseModel):
@@ -36,6 +39,21 @@ class Owner(BaseModel):
     workflow: str
     client: str | None = None
     end_users: dict[str, str] = {}  # hashed, by the path that names each
+    is_test: bool = False
+
+
+class Correction(BaseModel):
+    """What a recalculated step keeps of that."""
+
+    number: int
+    by: str  # who made the last
+    first_cost: int  # which the gate added to its budgets
+
+    @classmethod
+    def after(cls, step: "Step", actor: str) -> "Correction":
+        """The step's next."""
+        last = step.correction or cls(number=0, by=actor, first_cost=step.cost)
+        return cls(number=last.number + 1, by=actor, first_cost=last.first_cost)
 
 
 class Step(BaseModel):
@@ -57,6 +75,8 @@ class Step(BaseModel):
     counts: dict[str, Any] | None = None
     rates: dict[str, str] | None = None
     priced_as: str | None = None
+    tier: dict[str, str] | None = None
+    turns: int = 1
     notes: list[str] | None = None
     owner: Owner | None = None  # None while its run is provisional
     caller: str | None = None  # at the gate: the workflow that made the call, which may be a child
@@ -68,11 +88,14 @@ class Step(BaseModel):
     likeness: str | None = None
     was_lost: bool = False  # its hold expired, so that its charge is no sign of life
     moved: bool = False  # it belongs to another run, which has a copy
+    lacks_payloads: bool = False  # though its run keeps them, or may come to
+    correction: Correction | None = None
 
     def take(self, charge: Charge) -> None:
         """Give the step its cost."""
         self.cost, self.basis, self.priced_as = charge.cost, charge.basis, charge.priced_as
         self.counts, self.rates = dict(charge.counts) or None, dict(charge.rates) or None
+        self.tier, self.turns = dict(charge.tier) or None, charge.turns
         if charge.notes:
             self.notes = [*(self.notes or ()), *charge.notes]
 
@@ -92,6 +115,23 @@ class Step(BaseModel):
         return self.priced_as or self.model or self.slug
 
     @property
+    def sub_workflow(self) -> str:
+        """The one that made it, or "" if that was its run's own workflow."""
+        innermost = self.within[-1] if self.within else ""
+        return "" if self.owner and self.owner.workflow == innermost else innermost
+
+    def tokens(self, way: Literal["input", "output"]) -> int:
+        """Of all its models. The log of a call that the gate has counted has none of its own."""
+        counts = {} if self.basis == "charged_at_gate" else self.counts or {}
+        return int(sum(count for name, count in counts.items() if name.rpartition(":")[2] == f"{way}_tokens"))
+
+    @property
+    def source_marks(self) -> set[str]:
+        """The mark that says which node a gate call came from, if anything does."""
+        source = self.node_id or self.api
+        return {source_mark(self.caller, source)} if self.caller and source else set()
+
+    @property
     def marks(self) -> set[str]:
         """What the step says of its whole run."""
         marks = {"estimated", "unpriced"} & {self.basis}
@@ -101,10 +141,7 @@ class Step(BaseModel):
             marks.add("gate")
         elif self.spends:
             marks.add("logged")
-        source = self.node_id or self.api
-        if self.caller and source:
-            marks.add(source_mark(self.caller, source))
-        return marks
+        return marks | self.source_marks
 
 
 class Hold(BaseModel):
@@ -140,6 +177,7 @@ class Tally(NamedTuple):
     spilled_holds: Mapping[int, SpilledHolds] = MappingProxyType({})
     ended: Mapping[int, int] = MappingProxyType({})  # gate calls, by the group of their likeness
     refused: int = 0  # gate calls
+    corrections: int = 0  # how often some of its steps have been recalculated
     receipts: frozenset[str] = frozenset()  # of the first steps; see store/ledger.py
     bucket_steps: Mapping[int, int] = MappingProxyType({})
 

@@ -131,7 +131,9 @@ def _seconds_until(at: int, now: int) -> int:
 
 
 def caveat(run: Run) -> str | None:
-    """What runcap cannot vouch for about the run's end."""
+    """What the run's outcome alone would not show, or runcap cannot vouch for."""
+    if run.missed_its_stop:
+        return "The stop came too late: the workflow ran to its end."
     if run.unsettled_at is None or not run.may_have_run:
         return None
     return "Its last node may have run on after n8n canceled it: n8n gives no sign of when such a node ends."

@@ -12,7 +12,7 @@ def price_log(config: Config, log: Log) -> Charge:
     if step.kind == "internal" or config.is_free(step.provider):
         return Charge(0, "free")
     rate = prices.services.get(step.slug)
-    if _is_model_call(step, has_service_rate=rate is not None):
+    if is_model_call(step, has_service_rate=rate is not None):
         return _price_model(prices, log)
     size = log.input_size + log.output_size
     if rate is None:
@@ -20,7 +20,7 @@ def price_log(config: Config, log: Log) -> Charge:
     return price_service(rate, size, failed=step.failed)
 
 
-def _is_model_call(step: Step, *, has_service_rate: bool) -> bool:
+def is_model_call(step: Step, *, has_service_rate: bool) -> bool:
     """A step is what its `worker_type` says, unless only the other kind of price can be had for it."""
     if step.kind == "agent":
         return bool(step.model) or not has_service_rate

@@ -7,7 +7,7 @@ from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from runcap.domain import money
 from runcap.domain.config import Prices
-from runcap.domain.steps import Charge
+from runcap.domain.steps import Basis, Charge
 from runcap.domain.text import clip
 from runcap.domain.usage import Counts, ModelUse, Piece, Usage
 from runcap.pricing import price_list, rates
@@ -18,6 +18,8 @@ _MEASURES = {"_tokens": "_mtok", "_characters": "_mchars", "_seconds": "_hours",
 _TOOL_CALLS = ("web_searches", "storage_searches")
 _STANDARD_TIERS = ("default", "auto", "standard", "on_demand", "unspecified")
 NO_PRICE = "its model has no price, so the fallback rate is charged"
+_NO_TIER, _SUM_OF_TURNS = "runcap has no rates for the", "its input is a sum of turns"
+DOUBTS_ABOUT_RATES = (NO_PRICE, _NO_TIER, _SUM_OF_TURNS)  # how the notes begin that pricing again would give
 
 
 def has_price(prices: Prices, provider: str | None, model: str, at: int) -> bool:
@@ -72,7 +74,11 @@ class _Bill:
         counts = {unit: int(n) if n == int(n) else n for unit, n in self._counts.items() if n}
         doubts = tuple(dict.fromkeys(self._doubts))
         cost = money.from_dollars(self._dollars)
-        return Charge(cost, "estimated" if doubts else "priced", counts, self._rates, self._priced_as, doubts)
+        tier = {name: value for name, value in self._used.tier.items() if value not in _STANDARD_TIERS}
+        # The counts of a model's passes are kept as one sum, which is no long prompt either.
+        turns = max(self._used.turns, sum(not each.model for each in self._used.passes))
+        basis: Basis = "estimated" if doubts else "priced"
+        return Charge(cost, basis, counts, self._rates, self._priced_as, doubts, tier, turns)
 
     def as_reported(self, dollars: Decimal) -> Charge:
         for each in self._used.passes:
@@ -146,7 +152,7 @@ class _Bill:
         for setting in ("service_tier", "speed"):
             tier = self._used.tier.get(setting, "default")
             if tier not in _STANDARD_TIERS and not price_list.lists_tier(model, setting, tier):
-                self._doubts.append(f"runcap has no rates for the {tier} tier of its model")
+                self._doubts.append(f"{_NO_TIER} {tier} tier of its model")
 
     def _applied(self, rate: Decimal | TieredPrices, counts: Counts) -> Decimal:
         """Some models charge more for a long prompt."""
@@ -159,5 +165,5 @@ class _Bill:
         total = counts.get("input_tokens", 0)
         for_each_turn = for_prompt_of(total / self._used.turns)
         if for_each_turn != for_prompt_of(total):
-            self._doubts.append("its input is a sum of turns, of which none is taken to be a long prompt")
+            self._doubts.append(f"{_SUM_OF_TURNS}, of which none is taken to be a long prompt")
         return for_each_turn

@@ -1,10 +1,13 @@
 """Where a run's records are in the ledger table, and how long they last."""
 
+import json
+
 from runcap.domain.holds import LIKENESS_GROUPS, group_of
 from runcap.domain.run import Run
 from runcap.domain.steps import Hold, Step
 from runcap.domain.timing import LEASE
 from runcap.domain.units import DAY
+from runcap.store.table import MAX_SORT_KEY_BYTES
 from runcap.store.writes import (
     Item,
     ItemKey,
@@ -28,6 +31,20 @@ def parts_of(run_id: str) -> str:
 def born(at: int, name: str) -> str:
     """A key that sorts by time."""
     return f"{at:013}.{name}"
+
+
+def rank(cost: int, name: str) -> str:
+    """A key that sorts by cost."""
+    return f"{cost:028}.{name}"
+
+
+def key_of_names(names: list[str], cuttable: tuple[int, ...] = (1, 2), room: int = 0) -> str:
+    """A sort key. Names that would make it too long are cut: an escape makes a character six bytes."""
+    while True:
+        key, longest = json.dumps(names, ensure_ascii=False), max(cuttable, key=lambda each: len(names[each]))
+        if len(key.encode()) + room <= MAX_SORT_KEY_BYTES or not names[longest]:
+            return key
+        names = [name[:-1] if place == longest else name for place, name in enumerate(names)]
 
 
 def expiry(run: Run, now: int) -> int:

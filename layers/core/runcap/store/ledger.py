@@ -54,6 +54,17 @@ def _is_full(run: Run) -> bool:
     return len(run.tally.receipts) >= INLINE_STEPS
 
 
+def has_spilled(run: Run, step: Step) -> bool:
+    """Whether a counted step's receipt is in a bucket, and not on its run's record."""
+    return _is_full(run) and step.id not in run.tally.receipts
+
+
+def _new_marks(run: Run, marks: set[str]) -> Item:
+    has_room = len(run.tally.marks) < MAX_MARKS
+    new = {mark for mark in marks - run.tally.marks if has_room or not mark.startswith(SOURCE)}
+    return {"marks": new} if new else {}
+
+
 class Ledger:
     """Each run's steps and tally."""
 
@@ -86,11 +97,7 @@ class Ledger:
     def _raise(self, run: Run, step: Step, now: int, change: Change, is_uncounted: Condition) -> Run:
         """One write to the tally, which also releases the step's hold."""
         added: Item = {**change.add, **ended_mark(step), "version": 1}
-        marks = step.marks - run.tally.marks
-        if len(run.tally.marks) >= MAX_MARKS:
-            marks = {mark for mark in marks if not mark.startswith(SOURCE)}
-        if marks:
-            added["marks"] = marks
+        added |= _new_marks(run, step.marks)
         whole = Change(set=change.set if step.was_lost else {**change.set, "active_at": now}, add=added)
         if step.kind == "gate":
             whole = whole._replace(remove=[hold_name(step.id)], discard={"holding": {step.id}})
@@ -119,6 +126,11 @@ class Ledger:
         for item in self._table.all(parts_of(run_id), prefix="STEP#"):
             yield Step.model_validate_json(item["doc"])
 
+    def steps_by_id(self, run_id: str, step_ids: Iterable[str]) -> list[Step]:
+        """Those that exist, in no order."""
+        items = self._table.get_many(_step_key(run_id, step_id) for step_id in step_ids)
+        return [Step.model_validate_json(item["doc"]) for item in items]
+
     def attribute(self, run_id: str, step: Step, owner: Owner) -> None:
         """Give a provisional run's step its owner."""
         self._revise(run_id, step, {"owner": owner})
@@ -136,11 +148,10 @@ class Ledger:
         if newer != step:
             self._revise(run_id, newer, update)
 
-    def count_refusal(self, run: Run) -> Run:
-        """Count one more call that the gate has refused."""
-        return run_in(
-            self._table.update(run_key(run.id), Change(add={"refused": 1}), exists("doc")).item, run.id
-        )
+    def count_refusal(self, run: Run, call: Step | None) -> Run:
+        """Count one more call that the gate has refused. It too shows that its node comes to the gate."""
+        change = Change(add={"refused": 1, **_new_marks(run, call.source_marks if call else set())})
+        return run_in(self._table.update(run_key(run.id), change, exists("doc")).item, run.id)
 
     def bucket_keys(self, run: Run) -> list[ItemKey]:
         """The records that hold the run's later receipts."""

@@ -3,7 +3,7 @@
 from runcap.domain.holds import Precedent
 from runcap.domain.units import DAY
 from runcap.store.table import FORMAT, Table
-from runcap.store.writes import Change, Item, ItemKey, any_of, below, missing
+from runcap.store.writes import Change, Item, ItemKey, any_of, below, equals, missing
 
 KEPT_FOR = 90 * DAY
 
@@ -26,6 +26,10 @@ class Precedents:
         """None until such a call has been priced."""
         item = self._table.get(_key(likeness))
         return _precedent(item) if item else None
+
+    def lower(self, likeness: str, old: int, new: int) -> None:
+        """Correct the dearest, if it is a call whose price has been."""
+        self._table.update(_key(likeness), Change(set={"dearest": new}), equals("dearest", old))
 
     def add(self, likeness: str, call: Precedent, now: int) -> Precedent:
         """Take in a call that has been priced, and return the dearest."""

@@ -68,6 +68,7 @@ def parse_run(item: Item) -> Run:
         },
         ended=ended_counts(item),
         refused=item.get("refused", 0),
+        corrections=item.get("corrections", 0),
         receipts=frozenset(item.get("seen", ())),
         bucket_steps=bucket_steps,
     )

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from runcap.errors import Throttled, Unavailable
 from runcap.store.writes import ABSENT, Change, Condition, Item, ItemKey, Put, Update, Write, any_of, equals
 
-FORMAT = 3
+FORMAT = 4
 MAX_ATTEMPTS = 30  # of a write that keeps losing to other writers
 MAX_ITEM_BYTES = 400 * 1024
 MAX_PARTITION_KEY_BYTES = 2048
@@ -73,6 +73,10 @@ class Table(ABC):
     @abstractmethod
     def page(self, partition: str, *, prefix: str = "", after: str = "", limit: int = 1000) -> Page:
         """A partition's items, in the order of their sort keys."""
+
+    @abstractmethod
+    def last_items(self, partition: str, prefix: str, limit: int) -> list[Item]:
+        """The last of a partition's items that have this prefix, in the order of their sort keys."""
 
     @abstractmethod
     def index_page(self, index: Index, value: str, *, before: str = "", limit: int = 1000) -> Page:

@@ -17,6 +17,7 @@ from runcap.store.writes import (
 )
 
 _PREFIX = "EVENT#"
+EVENTS_SEARCHED = 100
 
 
 def unfiled_entries(run: Run, revision: int) -> set[str]:
@@ -30,6 +31,11 @@ def unfiled_entries(run: Run, revision: int) -> set[str]:
 def _parse(entries: Collection[str]) -> dict[str, AuditEvent]:
     parts = (entry.split(" ", 1) for entry in entries)
     return {position: AuditEvent.model_validate_json(doc) for position, doc in sorted(parts)}
+
+
+def _can_be_long(run: Run) -> bool:
+    """Such a run's decisions are also put in an index, where the routine events cannot bury them."""
+    return len(run.executions) > 1
 
 
 def has_unfiled_alert(run: Run) -> bool:
@@ -50,6 +56,8 @@ class Trail:
             item = {"doc": document(event), "expires": expiry(run, event.at)}
             if event.alert:
                 item |= {"phase": PENDING_ALERT, "born": f"{position}.{run.id}"}
+            if _can_be_long(run) and not event.is_routine:
+                item |= {"workflow_phase": f"decisions#{run.id}", "born": f"{position}.{run.id}"}
             self._table.put((parts_of(run.id), _PREFIX + position), item, ABSENT)
         if entries:
             self._table.update(run_key(run.id), Change(discard={"unfiled": entries}), exists("doc"))
@@ -58,6 +66,15 @@ class Trail:
         """File the run's events now if one is an alert. The others can wait for the stream."""
         if has_unfiled_alert(run):
             self.file(run)
+
+    def decisions(self, run: Run) -> list[AuditEvent]:
+        """The events that are not routine, oldest first."""
+        items, last = self._table.page(parts_of(run.id), prefix=_PREFIX, limit=EVENTS_SEARCHED)
+        if last:
+            listed, _ = self._table.index_page("workflow_phase", f"decisions#{run.id}", limit=EVENTS_SEARCHED)
+            items += self._table.get_many((each["pk"], each["sk"]) for each in listed if each["sk"] > last)
+        events = {i["sk"].removeprefix(_PREFIX): AuditEvent.model_validate_json(i["doc"]) for i in items}
+        return [event for _, event in sorted((events | _parse(run.unfiled)).items()) if not event.is_routine]
 
     def page(self, run: Run, cursor: str, limit: int) -> tuple[list[AuditEvent], str | None]:
         """A page of the trail, oldest first, and the cursor of the next."""

@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from runcap.domain.keys import AccessKey, Scope, hash_of, mint
-from runcap.domain.units import HOUR, MINUTE
+from runcap.domain.units import HOUR, MINUTE, SECOND
 from runcap.errors import Conflict, Forbidden, Invalid, NotFound, Unauthorized, Unavailable
 from runcap.services import Services
 
 SESSION_LIFETIME = 12 * HOUR
+DOUBLE_CLICK = 5 * SECOND
 LAST_USE_PRECISION = 5 * MINUTE
 
 
@@ -41,14 +42,21 @@ def _read_key(app: Services, key_hash: str) -> AccessKey:
     return key
 
 
-def create_key(app: Services, name: str, scope: Scope, provider: str | None = None) -> tuple[AccessKey, str]:
+def create_key(
+    app: Services, name: str, scope: Scope, provider: str | None = None, form: str | None = None
+) -> tuple[AccessKey, str]:
     """The key's record, and the secret, which is shown this once."""
     if provider and scope != "gate":
         raise Invalid("Only a gate key can be for one provider.")
-    if any(key.name == name for key in app.settings.all_keys()):
-        raise Conflict(f"There is a key named {name!r} already.")
+    for namesake in (key for key in app.settings.all_keys() if key.name == name):
+        # After a double click the browser shows only the second reply, so nobody has seen the first key.
+        if form is None or namesake.form != form or app.now() - namesake.created_at > DOUBLE_CLICK:
+            raise Conflict(f"There is a key named {name!r} already.")
+        app.settings.remove_key(namesake)
     secret = mint(scope, app.random)
-    key = AccessKey(hash=hash_of(secret), name=name, scope=scope, created_at=app.now(), provider=provider)
+    key = AccessKey(
+        hash=hash_of(secret), name=name, scope=scope, created_at=app.now(), provider=provider, form=form
+    )
     app.settings.add_key(key)
     return key, secret
 

@@ -39,6 +39,7 @@ _KINDS = {
     "end_user_spent": ("An end user's allowance is spent", "budgets"),
     "protection_lost": ("Workflow no longer protected", "workflows"),
     "unprotected_workflow": ("New workflow is not protected", "workflows"),
+    "recalculated": ("Spend recalculated", "reports"),
     "test": ("Test alert", ""),
 }
 _OTHER_KIND = ("Alert", "")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from runcap.domain import money
 from runcap.domain.audit import RUNCAP, AuditEvent
-from runcap.domain.budgets import BudgetStatus, counter_of
+from runcap.domain.budgets import BudgetStatus, counter_of, follows_the_reports
 from runcap.domain.config import Budget, Config
 from runcap.domain.controls import Controls
 from runcap.domain.periods import local_day, span_of
@@ -66,7 +66,7 @@ def prepare(app: Services, config: Config) -> None:
 
 def _catch_up(app: Services, config: Config) -> None:
     """Raise each counter to what the reports show, as a new budget needs. They have no hours or end users."""
-    daily = [budget for budget in config.budgets if budget.period != "hour" and not budget.per]
+    daily = [budget for budget in config.budgets if follows_the_reports(budget)]
     if not daily:
         return
     reported = _reported(app, config, daily)
@@ -77,6 +77,9 @@ def _catch_up(app: Services, config: Config) -> None:
             for status in _read(app, config, daily)
             if status.spent < reported[status.counter.name] and not status.use.lapses
         ]
+        if behind:  # a recalculation may have lowered both since the reports were read
+            reported &= _reported(app, config, daily)
+            behind = [status for status in behind if status.spent < reported[status.counter.name]]
         raised = [app.counters.catch_up(s.counter, s.spent, reported[s.counter.name]) for s in behind]
         if all(raised):
             return

@@ -32,7 +32,7 @@ def diagnose(app: Services) -> list[Finding]:
             update={"n8n_key_expires_at": app.n8n.connection.key_expires_at()}
         ),
         n8n=app.cache.controls().n8n,
-        newest_live_runs=run_queries.list_runs(app, states=LIVE_STATES, limit=10)[0],
+        newest_live_runs=run_queries.list_runs(app, run_queries.RunFilter(LIVE_STATES), limit=10)[0],
         budgets=budgets.statuses(app, config),
         recent_spend=[(name, spend) for (name,), spend in recent.rows],
         workflows=listed,

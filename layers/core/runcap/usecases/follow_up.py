@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from runcap.domain import timing
+from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.domain.timing import Timer
 from runcap.domain.units import SECOND
@@ -28,9 +29,12 @@ def is_spare_timer_needed(app: Services, run_id: str) -> bool:
     return run is not None and timing.awaits_first_stop(run)
 
 
-def count_steps(app: Services, steps_by_run: Mapping[str, list[Step]]) -> None:
+def count_steps(app: Services, steps_by_run: Mapping[str, list[Step]]) -> list[Run]:
     """Count any of these steps that was stored and not counted, and act on a breach that nobody has."""
+    runs = []
     for run in app.runs.get_many(steps_by_run, unreadable=lambda run_id: None):
         run = metering.recount(app, run, steps_by_run[run.id])
         if run.stop is None and timing.is_urgent(run, app.now()):
             tell_reconciler(app, run)
+        runs.append(run)
+    return runs

@@ -229,7 +229,7 @@ class Admission:
         if not run.shares_allowance:
             run = enforcement.record(app, run, block)
         if run.stop:
-            return gate_refusals.of_stopped(app, run, self._estimate.step.execution)
+            return gate_refusals.of_stopped(app, run, self._estimate.step)
         return gate_refusals.under_block(app, run, block)
 
     def _refuse_if_stopped(self) -> None:
@@ -238,7 +238,7 @@ class Admission:
             run = enforcement.reopen_for_call(app, run_lookup.recheck(app, run, execution))
         self._run.run = run = enforcement.enforce(app, run, execution, spending=self._estimate.step)
         if run.stop:
-            raise gate_refusals.of_stopped(app, run, execution)
+            raise gate_refusals.of_stopped(app, run, self._estimate.step)
 
     def _give_up(self) -> None:
         """A hold that stayed would be charged, when it expires, for a call that was never sent."""

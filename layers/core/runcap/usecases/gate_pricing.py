@@ -117,7 +117,7 @@ def priced(config: Config, estimated: Step, order: Order, request_body: bytes, r
         charge = price_usage(prices, provider, model, used, estimated.at)
     step = _with(estimated, charge, None if charge else _NO_USAGE)
     if config.is_free(provider):
-        step.take(Charge(0, "free", step.counts or {}))
+        step.take(Charge(0, "free", step.counts or {}, tier=step.tier or {}, turns=step.turns))
         step.notes = None
     return step
 

@@ -8,22 +8,24 @@ from contextlib import suppress
 from runcap.domain import lifecycle, wording
 from runcap.domain.controls import SpendingBlock
 from runcap.domain.run import Refusal, Run
+from runcap.domain.steps import Step
 from runcap.errors import Refused, Unavailable
 from runcap.services import Services
 
 
-def record(app: Services, run: Run, why: Refusal, detail: str = "") -> None:
+def record(app: Services, run: Run, why: Refusal, detail: str = "", call: Step | None = None) -> None:
     """Count the refusal on its run. The caller gets its answer even if that fails."""
     with suppress(Unavailable):
-        run = app.ledger.count_refusal(run)
+        run = app.ledger.count_refusal(run, call)
         app.runs.change(run, lambda refused: lifecycle.note_refusal(refused, app.now(), why, detail))
 
 
-def of_stopped(app: Services, run: Run, execution: str | None) -> Refused:
+def of_stopped(app: Services, run: Run, call: Step) -> Refused:
     """Refuse a call of a run that has to stop."""
     text, family = wording.refusal(run), [each.id for each in run.executions]
-    app.cache.remember_refusal(filter(None, (execution, *family)), text)
-    record(app, app.runs.change(run, lambda stopped: lifecycle.call_refused(stopped, app.now())), "stopped")
+    app.cache.remember_refusal(filter(None, (call.execution, *family)), text)
+    run = app.runs.change(run, lambda stopped: lifecycle.call_refused(stopped, app.now()))
+    record(app, run, "stopped", call=call)
     return Refused(text)
 
 

@@ -7,7 +7,7 @@ from runcap.services import Services
 from runcap.store.runs import parse_run
 from runcap.store.writes import Item
 from runcap.telemetry import logger
-from runcap.usecases import follow_up, rollup
+from runcap.usecases import follow_up, rollup, run_listing
 
 
 def _is_a_step(item: Item) -> bool:
@@ -21,18 +21,20 @@ def is_of_interest(item: Item) -> bool:
 
 def take_in(app: Services, items: Iterable[Item]) -> None:
     """Act on a batch of items, each as a write left it: new steps, new events and ended runs."""
-    steps, ended, with_events = [], [], set()
+    steps, runs, with_events = [], {}, set[str]()
     for item in items:
         try:
             if _is_a_step(item):
                 run_id, step = item["pk"].removeprefix("PARTS#"), Step.model_validate_json(item["doc"])
                 steps.append(rollup.StoredStep(run_id, step, item["expires"]))
-            if "unfiled" in item:
-                with_events.add(item["pk"].removeprefix("RUN#"))
-            if "closed" in item:
-                ended.append(parse_run(item))
+            elif is_of_interest(item):
+                runs[item["pk"], "closed" in item] = parse_run(item)  # its last copy, live and ended
+                with_events.update([item["pk"].removeprefix("RUN#")] if "unfiled" in item else [])
         except (ValueError, KeyError):
             # Failing would have it tried again and again, and hold up every budget behind it.
             logger().error("A record cannot be read", pk=item["pk"], sk=item["sk"])
     follow_up.file_events(app, sorted(with_events))
-    rollup.roll_up(app, steps, ended)
+    rollup.roll_up(app, steps, [run for run in runs.values() if run.closed])
+    run_listing.keep_listed(
+        app, {run.id: run for run in sorted(runs.values(), key=lambda run: run.revision)}.values()
+    )

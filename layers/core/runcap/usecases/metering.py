@@ -36,6 +36,8 @@ def record(app: Services, log: Log, label: str) -> Run:
         raise TooLarge(
             f"A run takes {limits.MAX_STEPS:,} steps at most, and this one has been asked to stop."
         )
+    has_payloads = log.request_payload is not None or log.response_payload is not None
+    step.lacks_payloads = not has_payloads if run.terms.keep_payloads else run.provisional
     run = charge(app, run, step, label)
     try:
         run = enforcement.enforce(app, run, step.execution, spending=step if step.spends else None)
@@ -43,7 +45,6 @@ def record(app: Services, log: Log, label: str) -> Run:
         # The step is counted, and the tally shows any breach. The stream has the stop recorded.
         logger().exception("A breach could not be recorded", run=run.id)
     app.cache.remember_run(link, run)
-    has_payloads = log.request_payload is not None or log.response_payload is not None
     if run.terms.keep_payloads and has_payloads:
         payloads = {"request": log.request_payload, "response": log.response_payload}
         app.runs.keep_text(run, f"payloads.{step.id}", as_kept(payloads), step.at)

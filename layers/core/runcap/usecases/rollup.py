@@ -14,9 +14,10 @@ from runcap.domain.steps import Step
 from runcap.domain.text import digest
 from runcap.errors import Unstorable
 from runcap.services import Services
+from runcap.store.ledger import has_spilled
 from runcap.store.rollups import Posting
 from runcap.telemetry import logger
-from runcap.usecases import budgets, follow_up
+from runcap.usecases import budgets, follow_up, run_listing
 from runcap.usecases.alerting import alert_once
 
 MAX_ROOTS = 50
@@ -37,23 +38,39 @@ class StoredStep(NamedTuple):
 def roll_up(app: Services, steps: list[StoredStep], ended: list[Run]) -> None:
     """Safe to repeat, with the same changes in any order or grouping."""
     if steps:
-        config = app.cache.config()
-        postings = [
-            Posting(run, step, local_day(step.at, config.time_zone), until) for run, step, until in steps
-        ]
-        _post(app, postings)
-        spenders = (Spender.of(each.step.owner, each.step.within) for each in postings if each.step.cost)
+        by_run = defaultdict(list)
+        for each in steps:
+            by_run[each.run].append(each.step)
+        # First, since where a step was counted decides whether its run's sums take it.
+        runs = follow_up.count_steps(app, by_run)
+        postings, config = post(app, steps, runs), app.cache.config()
+        spending = (each.step for each in steps if each.step.cost or each.step.correction)
+        spenders = (Spender.of(step.owner, step.within) for step in spending)
         touched = {b: None for each in spenders for b in config.budgets_covering(each.workflows, each.client)}
         if touched:
             budgets.review(app, config, touched)
-        by_run = defaultdict(list)
         for posting in postings:
             _alert_on_price(app, posting)
             _note_gate_use(app, posting.step)
-            by_run[posting.run].append(posting.step)
-        follow_up.count_steps(app, by_run)
+        run_listing.keep_listed(app, runs)
     for run in ended:
         _add_to_history(app, run)
+    if any(run.outcome for run in ended):
+        app.run_lists.add_just_ended([run for run in ended if run.outcome])
+
+
+def post(app: Services, steps: list[StoredStep], runs: list[Run]) -> list[Posting]:
+    """Add counted steps to the reports, the budgets and their runs' sums."""
+    zone, by_id = app.cache.config().time_zone, {run.id: run for run in runs}
+
+    def posting(run_id: str, step: Step, expires: int) -> Posting:
+        run = by_id.get(run_id)
+        summed_from = run.created_at if run and has_spilled(run, step) else None
+        return Posting(run_id, step, local_day(step.at, zone), expires, summed_from)
+
+    postings = [posting(*each) for each in steps]
+    _post(app, postings)
+    return postings
 
 
 def _post(app: Services, postings: list[Posting]) -> None:
@@ -81,7 +98,7 @@ def _report_left_out(app: Services, posting: Posting) -> None:
 
 def _alert_on_price(app: Services, posting: Posting) -> None:
     step = posting.step
-    if step.basis in _PRICE_ALERTS and not step.moved:
+    if step.basis in _PRICE_ALERTS and not step.moved and not step.correction:
         name = f"{step.basis}.{digest(step.item)}.{posting.day}"
         text = _PRICE_ALERTS[step.basis].format(step.item or "an unnamed service")
         event = AuditEvent(at=step.at, kind=step.basis, actor=RUNCAP, text=text, run=posting.run, alert=True)
@@ -102,5 +119,8 @@ def _note_gate_use(app: Services, step: Step) -> None:
 def _add_to_history(app: Services, run: Run) -> None:
     if run.workflow and run.ended_at and run.started_at and not run.collects_until:
         cost = None if run.cost_basis == "not_metered" else run.tally.cost
-        elapsed = run.elapsed(run.ended_at)
-        app.rollups.change_history(run.workflow, lambda history: history.add(run.id, cost, elapsed))
+        elapsed, was_recalculated = run.elapsed(run.ended_at), run.tally.corrections > 0
+        app.rollups.change_history(
+            run.workflow,
+            lambda history: history.add(run.id, cost, elapsed, was_recalculated=was_recalculated),
+        )

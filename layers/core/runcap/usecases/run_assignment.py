@@ -222,6 +222,7 @@ def _new_run(app: Services, n8n: "N8n", lineage: list[_Member]) -> Run:
         created_at=app.now(),
         terms=terms,
         workflow=root.snapshot.workflow,
+        is_test=root.snapshot.runs_drafts,
         untraced=root.is_untraceable,
         coverage=run_coverage.at_first(app, n8n, root.snapshot),
     )
@@ -245,7 +246,7 @@ def _begin(app: Services, new: Run, root: ExecutionSnapshot, link: ExecutionLink
     run = app.runs.create(new)
 
     def identify(run: Run) -> None:
-        lifecycle.identify(run, now, workflow, new.terms, untraced=new.untraced)
+        lifecycle.identify(run, now, workflow, new.terms, untraced=new.untraced, is_test=new.is_test)
         lifecycle.record_answer(run, now, root)
 
     if run.provisional and not run.merged_into:

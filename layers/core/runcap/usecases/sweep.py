@@ -14,7 +14,15 @@ from runcap.services import Services
 from runcap.store.status import Sweep
 from runcap.store.trail import has_unfiled_alert
 from runcap.telemetry import logger
-from runcap.usecases import attested_runs, budgets, launch_queue, n8n_health, n8n_traits, protection_watch
+from runcap.usecases import (
+    attested_runs,
+    budgets,
+    launch_queue,
+    n8n_health,
+    n8n_traits,
+    protection_watch,
+    run_listing,
+)
 from runcap.usecases.alerting import alert_once
 from runcap.usecases.live_executions import LiveExecutions
 from runcap.usecases.reconciler import reconcile
@@ -59,7 +67,9 @@ def sweep(app: Services) -> Sweep:
         jobs.do({"attested": partial(_revisit_attested, app, jobs)})
     jobs.attempt("budgets", partial(budgets.refresh, app))
     report = _report(app, listing, runs, jobs.failures)
-    if not listing.trouble:  # last, since it can take long
+    # Last, since they can take long.
+    jobs.do({"lists": partial(run_listing.list_backlog, app)})
+    if not listing.trouble:
         jobs.do({"protection": partial(protection_watch.check_if_due, app)})
     return report.model_copy(update={"failures": jobs.failures})
 

@@ -1,14 +1,17 @@
 """Asks n8n for its workflows and credentials, and has them judged."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from runcap.domain.evidence import Evidence
 from runcap.domain.outline import WorkflowOutline
 from runcap.domain.protection import Analysis
+from runcap.domain.text import clip
 from runcap.domain.units import SECOND
 from runcap.domain.workflow_status import WorkflowStatus, statuses_in
+from runcap.errors import N8nUnknown
 from runcap.services import Services
 
 if TYPE_CHECKING:
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 PATIENCE = 25 * SECOND  # API Gateway gives a request 30 s
 MAX_FAMILY = 100  # of workflows that are fetched one by one. Any more read as unseen
 FETCHES_AT_ONCE = 4
+NAMES_ASKED, NAMES_PATIENCE = 20, 2 * SECOND
 
 
 class Survey:
@@ -71,6 +75,40 @@ def with_sub_workflows(
     return family
 
 
-def names(app: Services) -> dict[str, str]:
-    """Each workflow's name at the last scheduled check that met it, so also of those that have gone since."""
-    return {workflow: each.name for workflow, each in app.protection.workflows().items() if each.name}
+class Names(Mapping[str, str]):
+    """Each workflow's name at the last scheduled check that met it, so also of those that have gone since.
+
+    They are read when the first is wanted. n8n is asked for a few that are newer than that check.
+    """
+
+    def __init__(self, app: Services) -> None:
+        self._app, self._asked = app, set[str]()
+
+    @cached_property
+    def _known(self) -> dict[str, str]:
+        return {
+            workflow: each.name for workflow, each in self._app.protection.workflows().items() if each.name
+        }
+
+    @cached_property
+    def _n8n(self) -> "N8n":
+        return self._app.n8n.within(NAMES_PATIENCE)
+
+    def __getitem__(self, workflow: str) -> str:
+        if (
+            workflow
+            and workflow not in self._known
+            and workflow not in self._asked
+            and len(self._asked) < NAMES_ASKED
+        ):
+            self._asked.add(workflow)
+            with suppress(N8nUnknown):
+                outline = None if self._app.cache.controls().n8n.is_down else self._n8n.outline(workflow)
+                self._known.update({workflow: clip(outline.name, 200)} if outline else {})
+        return self._known[workflow]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self._known)

@@ -1,7 +1,8 @@
 """Requests and replies in Lambda's HTTP format (payload 2.0), and the one map from errors to HTTP."""
 
+import gzip
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from runcap.telemetry import logger
 
 LambdaEvent = Mapping[str, Any]
 LambdaReply = dict[str, Any]
+MAX_REPLY_BYTES = 6_000_000
 
 _STATUS: dict[type, tuple[int, str]] = {
     errors.Invalid: (400, "invalid"),
@@ -55,6 +57,26 @@ def json_reply(status: int, body: Any, **headers: str) -> LambdaReply:
         "statusCode": status,
         "headers": {"content-type": "application/json", **headers},
         "body": json.dumps(body),
+    }
+
+
+def fitted(reply: LambdaReply) -> LambdaReply:
+    """The reply, gzipped if Lambda could not return it as it is."""
+    body = reply.get("body") or ""
+    # Lambda counts the body as a JSON string, with each of its quotes escaped.
+    if (
+        reply.get("isBase64Encoded")
+        or len(body) < MAX_REPLY_BYTES // 6
+        or len(json.dumps(body)) < MAX_REPLY_BYTES
+    ):
+        return reply
+    packed = b64encode(gzip.compress(body.encode(), 6)).decode()
+    if len(packed) > MAX_REPLY_BYTES:
+        raise errors.TooLarge("The reply is too large, even gzipped. Ask for less, such as fewer days.")
+    return reply | {
+        "headers": reply["headers"] | {"content-encoding": "gzip"},
+        "body": packed,
+        "isBase64Encoded": True,
     }
 
 

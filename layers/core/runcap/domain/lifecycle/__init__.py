@@ -30,7 +30,7 @@ from runcap.domain.lifecycle.launches import (
     new_launched_run,
     record_webhook_refusal,
 )
-from runcap.domain.lifecycle.operators import attest, operator_stops_anyway, operator_terminates
+from runcap.domain.lifecycle.operators import attest, give_client, operator_stops_anyway, operator_terminates
 from runcap.domain.lifecycle.provisional import (
     end_collecting,
     finish_merge,
@@ -67,6 +67,7 @@ __all__ = [
     "end_on_n8ns_word",
     "fail_unsent",
     "finish_merge",
+    "give_client",
     "give_up_launch",
     "has_room_for_children",
     "identify",

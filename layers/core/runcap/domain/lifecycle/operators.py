@@ -42,6 +42,11 @@ def operator_stops_anyway(run: Run, now: int, actor: str) -> None:
         run.note(now, "stop_forced", actor, "Had the stop sent anyway, though n8n will not pass it on.")
 
 
+def give_client(run: Run, client: str) -> None:
+    """File the run under the client that its workflow now has. The recalculation's event says so."""
+    run.terms.client = client
+
+
 def attest(run: Run, now: int, actor: str, note: str | None) -> None:
     """Close the run on an operator's word that n8n is not running it. That stops nothing."""
     if run.merged_into:

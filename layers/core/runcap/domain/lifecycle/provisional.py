@@ -51,12 +51,14 @@ def end_collecting(run: Run, now: int) -> None:
         end(run, now, "completed", "Its calls have ended. Later ones with no execution go to another run.")
 
 
-def identify(run: Run, now: int, workflow: str, terms: Terms, *, untraced: bool = False) -> None:
+def identify(
+    run: Run, now: int, workflow: str, terms: Terms, *, untraced: bool = False, is_test: bool = False
+) -> None:
     """Make a provisional run a run of `workflow`, with that workflow's terms."""
     if run.provisional and not run.merged_into:
         check_limits(run, now, told_to_stop=False, executing=False)  # an `abort` that was given must not fall
         run.workflow, run.terms, run.started_at = workflow, terms, None
-        run.untraced = untraced
+        run.untraced, run.is_test = untraced, is_test
         run.note(
             now, "identified", N8N, f"It proved to be a run of workflow {workflow}, and took its limits."
         )

@@ -10,12 +10,31 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from runcap.errors import Invalid, NotFound
 from runcap.services import Services
 from runcap.usecases import access
-from runcap.web.api import connections, doctor, mistakes, runs, settings, spend, workflows
+from runcap.web.api import connections, doctor, mistakes, recalculation, runs, settings, spend, workflows
 from runcap.web.api.document import document_of, methods_at
 from runcap.web.api.shared import ERRORS, router
-from runcap.web.http import LambdaEvent, LambdaReply, Problem, bearer, json_object, json_reply, method_of
+from runcap.web.http import (
+    LambdaEvent,
+    LambdaReply,
+    Problem,
+    bearer,
+    fitted,
+    json_object,
+    json_reply,
+    method_of,
+)
 
-__all__ = ["connections", "doctor", "handle", "openapi", "runs", "settings", "spend", "workflows"]
+__all__ = [
+    "connections",
+    "doctor",
+    "handle",
+    "openapi",
+    "recalculation",
+    "runs",
+    "settings",
+    "spend",
+    "workflows",
+]
 
 _resolver = APIGatewayHttpResolver(enable_validation=True)
 
@@ -57,7 +76,7 @@ def handle(app: Services, event: LambdaEvent) -> LambdaReply:
         body = mistakes.checked_json(json_object(event) if event.get("body") else {})
         plain = {**event, "headers": headers, "body": body, "isBase64Encoded": False}
         _resolver.append_context(app=app, key=key)
-        return _resolver.resolve(plain, LambdaContext())
+        return fitted(_resolver.resolve(plain, LambdaContext()))
     except Exception as error:
         problem = Problem.of(error)
         return json_reply(problem.status, problem.body)

@@ -7,7 +7,23 @@ from aws_lambda_powertools.event_handler.openapi.params import Path, Query
 from runcap.domain.run import Run, State
 from runcap.errors import NotFound
 from runcap.usecases import operator_actions, run_queries
-from runcap.web.api.shared import Body, Cursor, Note, WorkflowQuery, actor, app, replies, router
+from runcap.usecases.run_queries import STATE_FILTERS, RunFilter, RunOrder
+from runcap.usecases.run_steps import Order, RunSteps
+from runcap.web.api.shared import (
+    Body,
+    ClientQuery,
+    Cursor,
+    FirstDay,
+    LastDay,
+    Note,
+    SourceQuery,
+    WorkflowQuery,
+    actor,
+    app,
+    replies,
+    router,
+)
+from runcap.web.views.breakdown import BreakdownView
 from runcap.web.views.runs import EventView, RunDetail, RunView, StepView
 from runcap.web.views.shared import One, Page
 
@@ -36,22 +52,27 @@ def one_run(run: Run) -> One[RunView]:
     return One(data=RunView.of(run, app().now()))
 
 
-@router.get("/runs", summary="A page of runs, newest first", responses=replies(Page[RunView]))
+@router.get(
+    "/runs", summary="A page of runs, the newest or the dearest first", responses=replies(Page[RunView])
+)
 def list_runs(
     state: Annotated[Literal[State, "live", ""], Query()] = "",
     workflow: WorkflowQuery = None,
+    client: ClientQuery = None,
+    source: SourceQuery = "",
+    first: FirstDay = None,
+    last: LastDay = None,
     execution: Annotated[str | None, Query(pattern="^[0-9]{0,20}$")] = None,
+    order: Annotated[RunOrder, Query()] = "time",
     cursor: Cursor = "",
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> Page[RunView]:
-    runs, following = run_queries.list_runs(
-        app(),
-        states=run_queries.STATE_FILTERS[state],
-        workflow=workflow or None,
-        execution=execution or None,
-        cursor=cursor,
-        limit=limit,
-    )
+    wanted = RunFilter(STATE_FILTERS[state], workflow or None, client or None, source or None, first, last)
+    if execution:
+        run, following = run_queries.run_of_execution(app(), execution), None
+        runs = [run] if run and wanted.takes(run, app().cache.config().time_zone) else []
+    else:
+        runs, following = run_queries.list_runs(app(), wanted, order=order, cursor=cursor, limit=limit)
     return Page(data=[RunView.of(run, app().now()) for run in runs], next_cursor=following)
 
 
@@ -63,12 +84,26 @@ def get_run(run_id: str) -> One[RunDetail]:
 
 
 @router.get(
-    "/runs/<run_id>/steps", summary="A run's charges, oldest first", responses=replies(Page[StepView])
+    "/runs/<run_id>/breakdown",
+    summary="A run's cost by node, model and sub-workflow, and its dearest steps",
+    responses=replies(One[BreakdownView]),
+)
+def get_breakdown(run_id: str) -> One[BreakdownView]:
+    return One(data=BreakdownView.of(RunSteps(app(), run_queries.get_run(app(), run_id)).breakdown()))
+
+
+@router.get(
+    "/runs/<run_id>/steps",
+    summary="A run's charges, the oldest or the dearest first",
+    responses=replies(Page[StepView]),
 )
 def list_steps(
-    run_id: str, cursor: Cursor = "", limit: Annotated[int, Query(ge=1, le=1000)] = 500
+    run_id: str,
+    order: Annotated[Order, Query()] = "time",
+    cursor: Cursor = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 500,
 ) -> Page[StepView]:
-    steps, following = run_queries.steps_of(app(), run_queries.get_run(app(), run_id), cursor, limit)
+    steps, following = RunSteps(app(), run_queries.get_run(app(), run_id)).page(order, cursor, limit)
     return Page(data=[StepView.of(step) for step in steps], next_cursor=following)
 
 

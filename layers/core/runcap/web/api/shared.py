@@ -1,12 +1,15 @@
 """What every route of the operator API has in common."""
 
-from typing import Annotated, Any
+import re
+from datetime import date
+from typing import Annotated, Any, Literal
 
 from aws_lambda_powertools.event_handler.openapi.params import Path, Query
 from aws_lambda_powertools.event_handler.router import APIGatewayHttpRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from runcap.domain.config import WORKFLOW_ID
+from runcap.domain.spend import NO_CLIENT, Source
 from runcap.services import Services
 
 router = APIGatewayHttpRouter()
@@ -15,6 +18,18 @@ WorkflowPath = Annotated[str, Path(pattern=f"^{WORKFLOW_ID}$")]
 WorkflowQuery = Annotated[str | None, Query(pattern=f"^({WORKFLOW_ID})?$")]
 Cursor = Annotated[str, Query(pattern=r"^[\w.-]{0,80}$", description="`next_cursor` of the page before")]
 Note = Annotated[str | None, Field(max_length=500)]
+
+
+def _as_written(value: object) -> object:
+    """pydantic would also take a number, as seconds since 1970."""
+    return value if re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)) else ""
+
+
+Day = Annotated[date, BeforeValidator(_as_written)]
+FirstDay = Annotated[Day | None, Query(alias="from")]
+LastDay = Annotated[Day | None, Query(alias="to")]
+ClientQuery = Annotated[str | None, Query(max_length=100, description=f"Or `{NO_CLIENT}`")]
+SourceQuery = Annotated[Literal[Source, ""], Query(description="A test run is one from n8n's editor")]
 
 
 class Body(BaseModel):

@@ -1,30 +1,30 @@
 """Routes for budgets, pauses, reports and alerts."""
 
-import re
-from datetime import date
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, cast, get_args
 
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
-from pydantic import BeforeValidator
 
 from runcap.domain.config import Target
 from runcap.domain.controls import SpendingBlock
 from runcap.domain.spend import Dimension
-from runcap.usecases import alerts, budget_views, pauses, reports
-from runcap.web.api.shared import Note, WorkflowQuery, actor, app, replies, router
+from runcap.usecases import alerts, budget_views, pauses, reports, workflows
+from runcap.web.api.shared import (
+    ClientQuery,
+    FirstDay,
+    LastDay,
+    Note,
+    SourceQuery,
+    WorkflowQuery,
+    actor,
+    app,
+    replies,
+    router,
+)
 from runcap.web.views.shared import One, Page, maybe_moment
-from runcap.web.views.spend import BudgetView, PauseView, ReportView, SpendView
+from runcap.web.views.spend import BudgetView, PauseView, ReportView
 
-_DIMENSION = "(workflow|client|model|day)"
-
-
-def _as_written(value: object) -> object:
-    """pydantic would also take a number, as seconds since 1970."""
-    return value if re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)) else ""
-
-
-Day = Annotated[date, BeforeValidator(_as_written)]
+_DIMENSION = f"({'|'.join(get_args(Dimension))})"
 
 
 class Pause(Target):
@@ -80,29 +80,30 @@ def _report_replies() -> dict[int, Any]:
 
 @router.get("/reports", summary="Spend over a range of days, both included", responses=_report_replies())
 def report(
-    by: Annotated[str, Query(pattern=f"^{_DIMENSION}(,{_DIMENSION}){{0,3}}$")] = "workflow",
-    first: Annotated[Day | None, Query(alias="from")] = None,
-    last: Annotated[Day | None, Query(alias="to")] = None,
+    by: Annotated[str, Query(pattern=f"^{_DIMENSION}(,{_DIMENSION}){{0,5}}$")] = "workflow",
+    first: FirstDay = None,
+    last: LastDay = None,
     workflow: WorkflowQuery = None,
-    client: Annotated[str | None, Query(max_length=100)] = None,
+    client: ClientQuery = None,
+    source: SourceQuery = "",
     form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
 ) -> Response[Any]:
     dimensions = cast(list[Dimension], list(dict.fromkeys(by.split(","))))
-    found = reports.report(app(), dimensions, first, last, workflow=workflow or None, client=client or None)
-    if form == "csv":
-        return Response(200, "text/csv; charset=utf-8", reports.as_csv(found))
-    view = ReportView(
-        data=[
-            SpendView.of(spend, {d: name or None for d, name in zip(dimensions, names, strict=True)})
-            for names, spend in found.rows
-        ],
-        total=SpendView.of(found.total, {}),
-        by=dimensions,
-        first_day=found.first,
-        last_day=found.last,
-        time_zone=found.time_zone,
+    names = workflows.Names(app())
+    found = reports.report(
+        app(),
+        dimensions,
+        first,
+        last,
+        workflow=workflow or None,
+        client=client or None,
+        source=source or None,
+        names=names,
     )
-    return Response(200, "application/json", view.model_dump(mode="json", exclude_unset=True))
+    if form == "csv":
+        return Response(200, "text/csv; charset=utf-8", reports.as_csv(found, names))
+    # Already as text, which the router would otherwise walk through once more, row by row.
+    return Response(200, "application/json", ReportView.of(found, names).model_dump_json(exclude_unset=True))
 
 
 @router.post(

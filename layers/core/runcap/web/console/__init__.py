@@ -1,13 +1,22 @@
 """The operator's console: pages rendered on the server, over the same use cases as the API."""
 
-from urllib.parse import urlencode
-
 from aws_lambda_powertools.event_handler import APIGatewayHttpResolver
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from runcap.errors import NotFound, Unauthorized
 from runcap.services import Services
-from runcap.web.console import assets, budgets, guard, overview, reports, runs, setup, sign_in, workflows
+from runcap.web.console import (
+    assets,
+    budgets,
+    formats,
+    guard,
+    overview,
+    reports,
+    runs,
+    setup,
+    sign_in,
+    workflows,
+)
 from runcap.web.console.rendering import render
 from runcap.web.console.request import HOME, SIGN_IN, ConsoleRequest, router
 from runcap.web.http import LambdaEvent, LambdaReply, Problem
@@ -42,7 +51,9 @@ def handle(app: Services, event: LambdaEvent) -> LambdaReply:
     try:
         reply = _route(request) if request.path else _redirect(HOME)
     except Unauthorized:
-        reply = _redirect(f"{SIGN_IN}?{urlencode({'next': request.here})}")
+        reply = _redirect(
+            f"{SIGN_IN}?{formats.query({'next': request.here, 'unsent': int(request.changes)})}"
+        )
     except Exception as error:
         problem = Problem.of(error)
         # With nothing from the store, which may be what failed.

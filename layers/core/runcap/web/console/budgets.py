@@ -5,8 +5,9 @@ from pydantic import ValidationError
 from runcap.domain.config import Budget, Target
 from runcap.domain.mistakes import explain
 from runcap.errors import Conflict, Invalid, NotFound
-from runcap.usecases import budget_views, configuration, known_names, pauses
-from runcap.web.console.directory import Names, directory
+from runcap.usecases import budget_views, configuration, pauses
+from runcap.web.console import filters
+from runcap.web.console.directory import Names
 from runcap.web.console.replies import HtmlReply, page, redirect
 from runcap.web.console.request import HOME, request, router
 
@@ -17,12 +18,13 @@ def list_budgets() -> HtmlReply:
     config = request().config
     overviews = budget_views.overviews(request().app, config)
     places = configuration.budgets_by_place(config)
-    return page("budgets.html", budgets=dict(zip(places, overviews, strict=True)), clients=_clients())
+    return page("budgets.html", budgets=dict(zip(places, overviews, strict=True)), clients=filters.clients())
 
 
-def _clients() -> list[str]:
-    outlines = (each.outline for each in directory(request().app).statuses.values())
-    return sorted(known_names.known_clients(request().config, outlines))
+@router.get("/pauses")
+def list_pauses() -> HtmlReply:
+    """The part of every page that says what is paused."""
+    return page("pauses.html")
 
 
 @router.get("/budgets/edit")
@@ -45,7 +47,9 @@ def _target_text(target: Target) -> str:
 
 
 def _form_page(place: str, typed: dict[str, str], mistakes: dict[str, str], status: int = 200) -> HtmlReply:
-    targets = {"everything": "Everything"} | {f"client:{client}": f"Client {client}" for client in _clients()}
+    targets = {"everything": "Everything"} | {
+        f"client:{client}": f"Client {client}" for client in filters.clients()
+    }
     targets |= {f"workflow:{id_}": name for id_, name in Names(request().app).known.items()}
     chosen = typed.get("target", "everything")
     targets.setdefault(chosen, chosen)

@@ -64,7 +64,9 @@ class Names:
 
     @cached_property
     def _remembered(self) -> dict[str, str]:
-        return workflows.names(self._app)
+        return {
+            workflow: each.name for workflow, each in self._app.protection.workflows().items() if each.name
+        }
 
     def __call__(self, workflow: str | None) -> str:
         """The name to show for a workflow."""

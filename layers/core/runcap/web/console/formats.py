@@ -1,16 +1,20 @@
 """Amounts, times and prices, as a page shows them."""
 
 import json
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from runcap.domain import money
+from runcap.domain.spend import Spend
 from runcap.domain.steps import Step
 from runcap.domain.units import DAY, HOUR, MINUTE, SECOND
 
 MAX_JSON_SHOWN = 50_000
+MAX_DECIMALS = 6
 
 
 def dollars(amount: int) -> str:
@@ -20,6 +24,39 @@ def dollars(amount: int) -> str:
         return f"${value:,.2f}"
     rounded = round(value, max(3, 1 - value.adjusted()))
     return f"${money.to_text(money.from_dollars(rounded))}"
+
+
+def column(amounts: Iterable[int]) -> Callable[[int], str]:
+    """A format that gives all these amounts the same decimals, enough for two digits of the smallest."""
+    paid = [money.to_dollars(amount) for amount in amounts if amount]
+    needed = max(
+        (min(-int(each.normalize().as_tuple().exponent), 1 - each.adjusted()) for each in paid), default=2
+    )
+    places = min(max(needed, 2), MAX_DECIMALS)
+
+    def text(amount: int) -> str:
+        value = money.to_dollars(amount)
+        return (
+            f"<${10**-places:.{places}f}" if amount and not round(value, places) else f"${value:,.{places}f}"
+        )
+
+    return text
+
+
+def count(number: float) -> str:
+    """With separators, and with no decimals unless it has some."""
+    return f"{number:,.6f}".rstrip("0").rstrip(".")
+
+
+def tokens(spend: Spend) -> str:
+    """Its tokens in words, or "" if it has none."""
+    has_any = spend.input_tokens or spend.output_tokens
+    return f"{spend.input_tokens:,} tokens in, {spend.output_tokens:,} out" if has_any else ""
+
+
+def query(values: Mapping[str, object]) -> str:
+    """A query string of those that are set."""
+    return urlencode({name: value for name, value in values.items() if value})
 
 
 def span(length: int) -> str:
@@ -64,8 +101,10 @@ def continuing(sentence: str) -> str:
 
 def usage(step: Step) -> list[str]:
     """Each count of the step, in words."""
+    counts = (step.counts or {}).items()
     return [
-        f"{count:,} {_words(unit.removesuffix('_tokens'))}" for unit, count in (step.counts or {}).items()
+        f"{count(number)} {'units' if unit == 'size' else _words(unit.removesuffix('_tokens'))}"
+        for unit, number in counts
     ]
 
 

@@ -3,20 +3,22 @@
 from hmac import compare_digest
 
 from runcap.domain.keys import Scope, hash_of, mint
+from runcap.domain.units import DAY
 from runcap.errors import Forbidden, Unauthorized
 from runcap.usecases import access
-from runcap.web.console.request import HOME, SIGN_IN, ConsoleRequest
+from runcap.web.console.request import HOME, SIGN_IN, SIGN_OUT, ConsoleRequest
 
 SESSION_COOKIE = "runcap_session"
-# Before there is a session, the sign-in form's token is tied to this.
+# The tokens for signing in and out are tied to this, which outlasts any one session.
 _VISITOR_COOKIE = "runcap_visitor"
+BROWSER_LIFETIME = 365 * DAY
 
 
 def admit(request: ConsoleRequest) -> None:
     """Raise unless this request may go on to its route."""
     if request.changes:
         _check_origin(request)
-    if request.path != SIGN_IN and not request.path.startswith(f"{HOME}/static/"):
+    if request.path not in (SIGN_IN, SIGN_OUT) and not request.path.startswith(f"{HOME}/static/"):
         _check_session(request)
     if request.changes:
         _check_token(request)
@@ -24,10 +26,15 @@ def admit(request: ConsoleRequest) -> None:
 
 def form_token(request: ConsoleRequest) -> str:
     """Derived from an HttpOnly cookie, so that no other site can know it and nothing has to be stored."""
-    if request.key:
-        return _token_for(request.cookie(SESSION_COOKIE))
-    secret = request.cookie(_VISITOR_COOKIE) or mint("session", request.app.random)
-    request.set_cookie(_VISITOR_COOKIE, secret, access.SESSION_LIFETIME)
+    return _token_for(request.cookie(SESSION_COOKIE)) if request.key else browser_token(request)
+
+
+def browser_token(request: ConsoleRequest) -> str:
+    """As `form_token`, but the same in every tab, whichever session each was opened in."""
+    secret = request.cookie(_VISITOR_COOKIE)
+    if not secret:
+        secret = mint("session", request.app.random)
+        request.set_cookie(_VISITOR_COOKIE, secret, BROWSER_LIFETIME)
     return _token_for(secret)
 
 
@@ -48,12 +55,20 @@ def _check_session(request: ConsoleRequest) -> None:
     token = request.cookie(SESSION_COOKIE)
     if not token:
         raise Unauthorized("Sign in.")
-    harmless = not request.changes or request.path == f"{HOME}/sign-out"
-    scopes: tuple[Scope, ...] = ("operator", "viewer") if harmless else ("operator",)
+    scopes: tuple[Scope, ...] = ("operator",) if request.changes else ("operator", "viewer")
     request.key = access.signed_in(request.app, token, scopes)
 
 
 def _check_token(request: ConsoleRequest) -> None:
-    secret = request.cookie(SESSION_COOKIE if request.key else _VISITOR_COOKIE)
-    if not secret or not compare_digest(request.form.get("csrf", "").encode(), _token_for(secret).encode()):
+    def matches(field: str, cookie: str) -> bool:
+        secret = request.cookie(cookie)
+        return bool(secret) and compare_digest(
+            request.form.get(field, "").encode(), _token_for(secret).encode()
+        )
+
+    # A tab from before a second sign-in has the old session's token, and must still be able to sign out.
+    may_sign_out = request.path == SIGN_OUT and matches("browser", _VISITOR_COOKIE)
+    if not may_sign_out and not matches(
+        "csrf", _VISITOR_COOKIE if request.path == SIGN_IN else SESSION_COOKIE
+    ):
         raise Forbidden("This form is out of date, so nothing was changed. Load its page again, and retry.")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from runcap.domain.findings import Finding
 from runcap.domain.periods import local_day
-from runcap.domain.run import ENDED_STATES, Run
+from runcap.domain.run import Run
 from runcap.services import Services
 from runcap.usecases import budgets, health, reports, run_queries
-from runcap.web.console import attention, breakdown
+from runcap.usecases.run_queries import RunFilter
+from runcap.web.console import attention, regrouping
 from runcap.web.console.directory import Names, directory
 from runcap.web.console.replies import HtmlReply, page
 from runcap.web.console.request import request, router
@@ -28,9 +29,9 @@ class Latest(NamedTuple):
 
 def _latest(app: Services) -> Latest:
     # Asked for apart, so that a long queue cannot crowd out the runs that are spending.
-    active, more_active = run_queries.list_runs(app, states=("running", "stopping"), limit=ACTIVE_SHOWN)
-    queued, more_queued = run_queries.list_runs(app, states=("queued",), limit=OTHERS_SHOWN)
-    ended, _ = run_queries.list_runs(app, states=ENDED_STATES, limit=OTHERS_SHOWN)
+    active, more_active = run_queries.list_runs(app, RunFilter(("running", "stopping")), limit=ACTIVE_SHOWN)
+    queued, more_queued = run_queries.list_runs(app, RunFilter(("queued",)), limit=OTHERS_SHOWN)
+    ended = run_queries.just_ended(app, OTHERS_SHOWN)
     live = {run.id: run for run in (*active, *queued)}  # a run can move on between the readings
     ended = [run for run in ended if run.id not in live]
     return Latest(list(live.values()), bool(more_active or more_queued), ended)
@@ -50,7 +51,7 @@ def overview() -> HtmlReply:
     today = local_day(now, config.time_zone)
     # A day more than the chart shows, so that the whole of any month is in it.
     report = reports.report(app, ("day", "workflow", "model"), today - timedelta(CHART_DAYS), today)
-    charted = breakdown.since(report, today - timedelta(CHART_DAYS - 1))
+    charted = regrouping.since(report, today - timedelta(CHART_DAYS - 1))
     facts = health.Facts(
         now=now,
         config=config,
@@ -58,7 +59,7 @@ def overview() -> HtmlReply:
         n8n=app.cache.controls().n8n,
         newest_live_runs=latest.live,
         budgets=budgets.statuses(app, config),
-        recent_spend=breakdown.totals(report, "model"),
+        recent_spend=regrouping.totals(report, "model"),
         workflows=None if listed.trouble else listed.statuses,
     )
     findings = health.findings(facts)
@@ -72,13 +73,13 @@ def overview() -> HtmlReply:
         sweep=sweep,
         n8n=app.cache.controls().n8n,
         silent=sweep.is_overdue(now),
-        today=breakdown.since(report, today).total,
-        month=breakdown.since(report, today.replace(day=1)).total,
+        today=regrouping.since(report, today).total,
+        month=regrouping.since(report, today.replace(day=1)).total,
         overall={
             budget.period: budget for budget in config.budgets if budget.is_everything and not budget.per
         },
         spenders=[each for each in listed.statuses.values() if each.is_of_interest],
         total=charted.total,
-        chart=breakdown.over_time(charted, "workflow", Names(app)),
-        costliest=breakdown.totals(charted, "workflow")[: breakdown.MAX_SERIES],
+        chart=regrouping.over_time(charted, "workflow", Names(app)),
+        costliest=regrouping.totals(charted, "workflow")[: regrouping.MAX_SERIES],
     )

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from runcap.domain import money, units, wording
+from runcap.domain.spend import NO_CLIENT
 from runcap.web.console import assets, charts, formats
 
 
@@ -20,9 +21,19 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"asset": assets.address, "wording": wording, "share": charts.share}
+    environment.globals |= {
+        "asset": assets.address,
+        "wording": wording,
+        "share": charts.share,
+        "column": formats.column,
+        "no_client": NO_CLIENT,
+        "zip": zip,
+    }
     environment.filters |= {
         "dollars": formats.dollars,
+        "count": formats.count,
+        "tokens": formats.tokens,
+        "query": formats.query,
         "exact": money.to_text,
         "span": formats.span,
         "written_span": units.duration_text,

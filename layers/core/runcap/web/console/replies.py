@@ -21,6 +21,7 @@ def page(template: str, status: int = 200, **values: Any) -> HtmlReply:
     values |= {"request": current, "csrf": guard.form_token(current)}
     if current.key:
         values |= {
+            "browser_token": guard.browser_token(current),
             "now": current.app.now(),
             "zone": current.config.time_zone,
             "names": Names(current.app),

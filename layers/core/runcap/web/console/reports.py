@@ -7,38 +7,42 @@ from typing import cast, get_args
 
 from aws_lambda_powertools.event_handler import Response
 
-from runcap.domain.config import WORKFLOW_ID
 from runcap.domain.periods import local_day
 from runcap.domain.spend import Dimension
 from runcap.errors import Invalid
-from runcap.usecases import reports
+from runcap.usecases import reports, workflows
 from runcap.usecases.reports import EARLIEST, Report
-from runcap.web.console import breakdown
+from runcap.web.console import filters, regrouping
 from runcap.web.console.directory import Names
+from runcap.web.console.filters import Asked
 from runcap.web.console.replies import HtmlReply, page
 from runcap.web.console.request import request, router
 
 DEFAULT_DAYS = 30
 ROWS_SHOWN = 200
+BYTE_ORDER_MARK = "\ufeff"  # without it, Excel reads UTF-8 as its own code page
 _DIMENSIONS = get_args(Dimension)
 
 
 @router.get("/reports")
 def show_report() -> HtmlReply:
     """Spend over a range of days, as a chart and a table."""
-    by, today = _dimension(), _today()
-    report = _report(list(dict.fromkeys(("day", by))))
+    by, today, asked = _dimension(), _today(), filters.asked()
+    report = _report(list(dict.fromkeys(("day", by))), asked)
     label = Names(request().app) if by == "workflow" else partial(reports.label, by)
     # Nothing was spent outside these days, however wide a range is asked for.
     last = min(report.last, today)
     charted = report._replace(first=min(max(report.first, EARLIEST), last), last=last)
-    rows = breakdown.totals(report, by)
+    rows = regrouping.totals(report, by)
     return page(
         "reports.html",
+        400 if asked.mistake else 200,
         by=by,
         dimensions=_DIMENSIONS,
+        asked=asked,
+        clients=filters.clients(),
         report=report,
-        chart=breakdown.over_time(charted, by, label),
+        chart=regrouping.over_time(charted, by, label),
         label=label,
         rows=rows[:ROWS_SHOWN],
         left_out=max(0, len(rows) - ROWS_SHOWN),
@@ -49,12 +53,13 @@ def show_report() -> HtmlReply:
 @router.get("/reports/csv")
 def download_report() -> HtmlReply:
     """The same, as CSV."""
-    by = _dimension()
-    report = _report([by])
+    by, asked = _dimension(), filters.asked()
+    if asked.mistake:
+        raise Invalid(asked.mistake)
+    report = _report([by], asked)
     disposition = f'attachment; filename="runcap-by-{by}-{report.first}-to-{report.last}.csv"'
-    return Response(
-        200, "text/csv; charset=utf-8", reports.as_csv(report), {"content-disposition": disposition}
-    )
+    text = BYTE_ORDER_MARK + reports.as_csv(report, workflows.Names(request().app))
+    return Response(200, "text/csv; charset=utf-8", text, {"content-disposition": disposition})
 
 
 def _today() -> date:
@@ -65,21 +70,20 @@ def _dimension() -> Dimension:
     return cast(Dimension, request().asked("by", "|".join(_DIMENSIONS), "a way to group spend") or "workflow")
 
 
-def _report(by: Sequence[Dimension]) -> Report:
-    current = request()
-    last = _day("to") or _today()
-    days = int(current.asked("range", "[1-9][0-9]{0,2}", "a number of days") or DEFAULT_DAYS)
-    first = _day("from") or min(last, max(last, EARLIEST) - timedelta(days - 1))
-    workflow = current.asked("workflow", WORKFLOW_ID, "a workflow's id") or None
-    return reports.report(current.app, by, first, last, workflow=workflow, client=current.query.get("client"))
-
-
-def _day(name: str) -> date | None:
-    text = request().query.get(name)
-    try:
-        return date.fromisoformat(text) if text else None
-    except ValueError:
-        raise Invalid(f"{text!r} is not a day, such as 2027-01-31.") from None
+def _report(by: Sequence[Dimension], asked: Asked) -> Report:
+    app, last = request().app, asked.last or max(_today(), asked.first or date.min)
+    days = int(request().asked("range", "[1-9][0-9]{0,2}", "a number of days") or DEFAULT_DAYS)
+    first = asked.first or min(last, max(last, EARLIEST) - timedelta(days - 1))
+    return reports.report(
+        app,
+        by,
+        first,
+        last,
+        workflow=asked.workflow,
+        client=asked.client,
+        source=asked.source,
+        names=workflows.Names(app),
+    )
 
 
 def _ranges(today: date) -> dict[str, tuple[date, date]]:

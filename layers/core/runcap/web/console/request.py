@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from urllib.parse import parse_qsl, quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote
 
 from aws_lambda_powertools.event_handler.router import APIGatewayHttpRouter
 
@@ -11,10 +11,12 @@ from runcap.domain.controls import Controls
 from runcap.domain.keys import AccessKey
 from runcap.errors import Invalid
 from runcap.services import Services
+from runcap.web.console import formats
 from runcap.web.http import LambdaEvent, body_bytes, method_of
 
 HOME = "/console"
 SIGN_IN = f"{HOME}/sign-in"
+SIGN_OUT = f"{HOME}/sign-out"
 MAX_NOTE = 500
 
 router = APIGatewayHttpRouter()
@@ -74,7 +76,7 @@ class ConsoleRequest:
 
     def link(self, **changes: object) -> str:
         """This page, with some of its query changed. An empty value drops the parameter."""
-        query = urlencode({name: value for name, value in (self.query | changes).items() if value})
+        query = formats.query(self.query | changes)
         return f"{self.path}?{query}" if query else self.path
 
     @property

@@ -1,64 +1,78 @@
 """Pages for runs."""
 
+from typing import cast, get_args
+
 from runcap.domain import lifecycle
-from runcap.domain.config import WORKFLOW_ID
 from runcap.domain.executions import parse_execution_id
-from runcap.domain.run import Run
 from runcap.domain.steps import Step
 from runcap.errors import Invalid, NotFound
-from runcap.services import Services
-from runcap.store.layout import born
 from runcap.usecases import operator_actions, run_queries
-from runcap.web.console import charts
+from runcap.usecases.run_queries import STATE_FILTERS, RunFilter, RunOrder
+from runcap.usecases.run_steps import Order, RunSteps
+from runcap.web.console import charts, filters
 from runcap.web.console.replies import HtmlReply, page, redirect
 from runcap.web.console.request import HOME, request, router
 
 RUNS_SHOWN = 25
 STEPS_SHOWN = 50
 EVENTS_SHOWN = 25
+END = "end"  # as the cursor of a run's last steps
 
 
 @router.get("/runs")
 def list_runs() -> HtmlReply:
     """A page of runs, filtered."""
-    asked = request().asked
-    state = asked("state", "|".join(run_queries.STATE_FILTERS), "a state of a run")
-    workflow = asked("workflow", WORKFLOW_ID, "a workflow's id")
-    execution = asked("execution", "#?0*[1-9][0-9]{0,19}", "an execution's number in n8n")
-    runs, following = run_queries.list_runs(
-        request().app,
-        states=run_queries.STATE_FILTERS[state],
-        workflow=workflow or None,
-        execution=parse_execution_id(execution.removeprefix("#")),
-        cursor=request().cursor("cursor"),
-        limit=RUNS_SHOWN,
-    )
+    current, asked = request(), filters.asked()
+    state = current.asked("state", "|".join(STATE_FILTERS), "a state of a run")
+    order = cast(RunOrder, current.asked("order", "|".join(get_args(RunOrder)), "an order") or "time")
+    typed = current.asked("execution", "#?0*[1-9][0-9]{0,19}", "an execution's number in n8n")
+    execution, following = parse_execution_id(typed.removeprefix("#")), None
+    if execution:  # whatever else is filtered by, it is this one that is wanted
+        runs = list(filter(None, [run_queries.run_of_execution(current.app, execution)]))
+    elif asked.mistake:
+        runs = []
+    else:
+        wanted = RunFilter(
+            STATE_FILTERS[state], asked.workflow, asked.client, asked.source, asked.first, asked.last
+        )
+        cursor = current.cursor("cursor")
+        runs, following = run_queries.list_runs(
+            current.app, wanted, order=order, cursor=cursor, limit=RUNS_SHOWN
+        )
     return page(
         "runs.html",
+        400 if asked.mistake else 200,
         runs=runs,
         following=following,
-        filters=run_queries.STATE_FILTERS,
+        states=STATE_FILTERS,
         state=state,
-        workflow=workflow,
+        order=order,
+        asked=asked,
+        clients=filters.clients(),
         execution=execution,
     )
 
 
 @router.get("/runs/<run_id>")
 def show_run(run_id: str) -> HtmlReply:
-    """One run, with its trail and its steps."""
-    app = request().app
+    """One run: where its money went, what was decided about it, and its steps."""
+    current, app = request(), request().app
     run = run_queries.get_run(app, run_id)
-    first, _ = run_queries.steps_of(app, run)
-    steps, more_steps = _page_of_steps(app, run, first)
-    events, more_events = run_queries.trail_of(app, run, request().cursor("events"), EVENTS_SHOWN)
+    all_steps = RunSteps(app, run)
+    breakdown = all_steps.breakdown()
+    order = cast(Order, current.asked("order", "|".join(get_args(Order)), "an order") or "time")
+    steps, more_steps = _page_of_steps(all_steps, order)
+    events, more_events = run_queries.trail_of(app, run, current.cursor("events"), EVENTS_SHOWN)
     return page(
         "run.html",
         run=run,
-        chart=charts.curve(run, first, app.now()),
+        breakdown=breakdown,
+        chart=charts.curve(run, breakdown.costs, app.now()),
+        order=order,
         steps=steps,
         more_steps=more_steps,
-        last_steps=_near_the_end(run, first),
+        last_steps=END if order == "time" else None,
+        decisions=run_queries.decisions_of(app, run),
         events=events,
         more_events=more_events,
         unconfirmed=lifecycle.is_stop_unconfirmed(run, app.now()),
@@ -66,23 +80,9 @@ def show_run(run_id: str) -> HtmlReply:
     )
 
 
-def _page_of_steps(app: Services, run: Run, first: list[Step]) -> tuple[list[Step], str | None]:
+def _page_of_steps(steps: RunSteps, order: Order) -> tuple[list[Step], str | None]:
     cursor = request().cursor("steps")
-    if cursor:
-        return run_queries.steps_of(app, run, cursor, STEPS_SHOWN)
-    shown = first[:STEPS_SHOWN]  # the chart has read them already
-    return shown, born(shown[-1].at, shown[-1].id) if len(first) > STEPS_SHOWN else None
-
-
-def _near_the_end(run: Run, first: list[Step]) -> str | None:
-    """Steps can only be read forwards. In a long run, the last page's start is guessed from its pace."""
-    if len(first) <= STEPS_SHOWN:
-        return None
-    if len(first) >= run.tally.steps:
-        before = first[-STEPS_SHOWN - 1]
-        return born(before.at, before.id)
-    page_lasts = (run.tally.active_at - first[0].at) * STEPS_SHOWN // run.tally.steps
-    return born(run.tally.active_at - page_lasts, "")
+    return (steps.last(STEPS_SHOWN), None) if cursor == END else steps.page(order, cursor, STEPS_SHOWN)
 
 
 @router.get("/runs/<run_id>/steps/<step_id>")

@@ -40,10 +40,17 @@ def create_key() -> HtmlReply:
         name = form.get("name", "")
         if not re.fullmatch(KEY_NAME, name):
             raise Invalid("Name it with up to 60 letters, digits, spaces and @ . _ -")
-        _, secret = access.create_key(request().app, name, scope)
+        _, secret = access.create_key(request().app, name, scope, form=form.get("form", "")[:32] or None)
     except (Invalid, Conflict) as error:
         return _setup_page(KeyResult(scope, mistake=str(error)), Problem.of(error).status)
     return _setup_page(KeyResult(scope, secret), 201)
+
+
+@router.post("/keys/<key_id>/revoke")
+def revoke_key(key_id: str) -> HtmlReply:
+    """Revoke a key."""
+    key = access.revoke_key(request().app, key_id)
+    return redirect(f"{HOME}/setup#keys", f"Revoked {key.name}. It stops working within 30 seconds.")
 
 
 def _setup_page(key_result: KeyResult, status: int = 200) -> HtmlReply:
@@ -52,6 +59,7 @@ def _setup_page(key_result: KeyResult, status: int = 200) -> HtmlReply:
         "setup.html",
         status,
         key_result=key_result,
+        form_id=app.random.randbytes(8).hex(),
         listed=directory(app, fresh=True),
         keys=sorted(app.settings.all_keys(), key=lambda key: key.name),
         uses=app.status.key_uses(),

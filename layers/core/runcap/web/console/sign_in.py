@@ -7,11 +7,18 @@ from runcap.web.console.replies import HtmlReply, page, redirect
 from runcap.web.console.request import HOME, SIGN_IN, own_page, request, router
 from runcap.web.http import Problem
 
+_UNSENT = "Your session had ended, so what you last asked for was not sent. Ask for it again."
+
 
 @router.get("/sign-in")
 def show_form() -> HtmlReply:
     """Ask for a key."""
-    return page("sign_in.html", place=own_page(request().query.get("next", "")), mistake=None)
+    query = request().query
+    return page("sign_in.html", place=own_page(query.get("next", "")), unsent=_unsent(query), mistake=None)
+
+
+def _unsent(fields: dict[str, str]) -> str:
+    return _UNSENT if fields.get("unsent") else ""
 
 
 @router.post("/sign-in")
@@ -24,10 +31,18 @@ def sign_in() -> HtmlReply:
             raise Unauthorized("Enter an operator or viewer key.")
         token = access.sign_in(current.app, secret)
     except (Unauthorized, Forbidden) as error:
-        return page("sign_in.html", Problem.of(error).status, place=place, mistake=str(error))
+        return page(
+            "sign_in.html",
+            Problem.of(error).status,
+            place=place,
+            unsent=_unsent(current.form),
+            mistake=str(error),
+        )
+    if current.cookie(SESSION_COOKIE):  # nothing could end it once its cookie is replaced
+        access.sign_out(current.app, current.cookie(SESSION_COOKIE))
     current.set_cookie(SESSION_COOKIE, token, access.SESSION_LIFETIME)
-    first_time = place == HOME and not run_queries.list_runs(current.app, limit=1)[0]
-    return redirect(f"{HOME}/setup" if first_time else place)
+    first_time = place == HOME and not run_queries.list_runs(current.app, run_queries.RunFilter(), limit=1)[0]
+    return redirect(f"{HOME}/setup" if first_time else place, _unsent(current.form))
 
 
 @router.post("/sign-out")

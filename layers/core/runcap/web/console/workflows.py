@@ -14,6 +14,8 @@ from runcap.domain.spend import History
 from runcap.domain.workflow_status import WorkflowStatus, limits_lost
 from runcap.errors import Conflict, Invalid, N8nUnknown, NotFound, Refused, TooLarge
 from runcap.usecases import configuration, launches, run_queries, terminate_all, workflows
+from runcap.usecases.run_queries import RunFilter
+from runcap.web.console import workflow_spend
 from runcap.web.console.directory import directory
 from runcap.web.console.formats import counted
 from runcap.web.console.replies import HtmlReply, page, redirect
@@ -59,7 +61,7 @@ def show_workflow(workflow: str) -> HtmlReply:
 @router.get("/workflows/<workflow>/latest")
 def latest_runs(workflow: str) -> HtmlReply:
     """The part of a workflow's page that is refreshed."""
-    runs, _ = run_queries.list_runs(request().app, workflow=_checked(workflow), limit=RUNS_SHOWN)
+    runs, _ = run_queries.list_runs(request().app, RunFilter(workflow=_checked(workflow)), limit=RUNS_SHOWN)
     return page("workflow_runs.html", workflow=workflow, runs=runs)
 
 
@@ -80,16 +82,18 @@ def _ask_n8n(workflow: str) -> tuple[WorkflowStatus | None, str | None]:
 def _workflow_page(workflow: str, mistakes: dict[str, str], status: int = 200) -> HtmlReply:
     app, config = request().app, request().config
     listed_workflow, trouble = _ask_n8n(workflow)
-    runs, _ = run_queries.list_runs(app, workflow=workflow, limit=RUNS_SHOWN)
+    runs, _ = run_queries.list_runs(app, RunFilter(workflow=workflow), limit=RUNS_SHOWN)
     if not (listed_workflow or trouble or runs or workflow in config.workflows):
         raise NotFound("n8n has no such workflow.")
+    entry = listed_workflow.entry if listed_workflow else config.entry(workflow)
     return page(
         "workflow.html",
         status,
         workflow=workflow,
         listed_workflow=listed_workflow,
         trouble=trouble,
-        entry=listed_workflow.entry if listed_workflow else config.entry(workflow),
+        entry=entry,
+        spend=workflow_spend.of(workflow, entry.max_cost),
         overridden_by=_parents_that_override(workflow),
         history=listed_workflow.history
         if listed_workflow
@@ -117,6 +121,10 @@ def set_limits(workflow: str) -> HtmlReply:
     """Store the fields that were edited. A time limit on a workflow that waits is confirmed first."""
     current, place = request(), f"{HOME}/workflows/{_checked(workflow)}"
     form = current.form
+    if "canceled" in form:  # the question about the time limit
+        return _workflow_page(
+            workflow, {"max_time": "Nothing was saved. Change or clear this, and save again."}
+        )
     # Only what was edited is stored, so the rest goes on following `defaults` and other people's edits.
     fields = {f: form[f] or None for f in _FIELDS if f in form and form[f] != form.get(f"was_{f}")}
     is_first_entry = workflow not in current.config.workflows
@@ -148,7 +156,7 @@ def _entry_before_its_first(workflow: str, listed: WorkflowStatus | None) -> Ent
     """What its runs have been taking, which may be a sub-workflow's. Without n8n, its last run shows that."""
     if listed:
         return listed.entry
-    runs, _ = run_queries.list_runs(request().app, workflow=workflow, limit=1)
+    runs, _ = run_queries.list_runs(request().app, RunFilter(workflow=workflow), limit=1)
     taken = {name: getattr(run.terms, name) for run in runs for name in ("client", *LIMIT_SETTINGS)}
     return request().config.defaults.model_copy(update={k: v for k, v in taken.items() if v is not None})
 
@@ -170,7 +178,8 @@ def launch(workflow: str) -> HtmlReply:
         run, _ = launches.launch(current.app, workflow, input_, key, current.actor)
     except (Invalid, Refused, TooLarge, Conflict) as error:
         problem = Problem.of(error)
-        return _workflow_page(workflow, {"input": problem.message}, problem.status)
+        place = "input" if isinstance(error, Invalid | TooLarge) else "launch"
+        return _workflow_page(workflow, {place: problem.message}, problem.status)
     return redirect(f"{HOME}/runs/{run.id}")
 
 

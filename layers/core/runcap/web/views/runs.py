@@ -9,6 +9,7 @@ from runcap.domain.audit import AuditEvent
 from runcap.domain.executions import Role
 from runcap.domain.limits import LimitName
 from runcap.domain.run import CostBasis, Run, State, StopReason
+from runcap.domain.spend import Source
 from runcap.domain.steps import Basis, Step
 from runcap.web.tally import tally_of
 from runcap.web.views.shared import dollars, maybe_moment, moment
@@ -32,6 +33,7 @@ class RunView(BaseModel):
     id: str
     workflow_id: str | None
     client: str | None
+    source: Source = "production"  # `test` if it was started in n8n's editor
     state: State
     stop_reason: StopReason | None
     max_time: float | None
@@ -76,6 +78,7 @@ class RunView(BaseModel):
             id=run.id,
             workflow_id=run.workflow,
             client=run.terms.client,
+            source="test" if run.is_test else "production",
             state=run.state,
             stop_reason=run.stop_reason,
             cost_basis=run.cost_basis,
@@ -145,6 +148,9 @@ class StepView(BaseModel):
     counts: dict[str, int | float]
     rates: dict[str, str]
     notes: list[str]
+    sub_workflow: str | None = None
+    recalculated_by: str | None = None
+    first_cost: float | None = None  # before it was recalculated
 
     @classmethod
     def of(cls, step: Step) -> "StepView":
@@ -167,6 +173,9 @@ class StepView(BaseModel):
             counts=step.counts or {},
             rates=step.rates or {},
             notes=step.notes or [],
+            sub_workflow=step.sub_workflow or None,
+            recalculated_by=step.correction and step.correction.by,
+            first_cost=dollars(step.correction.first_cost) if step.correction else None,
         )
 
 

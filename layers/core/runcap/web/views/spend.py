@@ -1,5 +1,6 @@
 """Budgets, pauses and reports, as the API shows them."""
 
+from collections.abc import Mapping
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from runcap.web.views.shared import maybe_moment, moment
 
 if TYPE_CHECKING:
     from runcap.usecases.budget_views import BudgetOverview
+    from runcap.usecases.reports import Report
 
 
 class EndUserView(BaseModel):
@@ -90,17 +92,28 @@ class SpendView(BaseModel):
     client: str | None = None
     model: str | None = None
     day: str | None = None
+    node: str | None = None
+    source: str | None = None
+    workflow_name: str | None = None
     cost: float
     estimated_cost: float
     steps: int
     unpriced_steps: int
+    input_tokens: int = 0
+    output_tokens: int = 0
 
     @classmethod
     def of(cls, spend: Spend, names: dict[str, str | None]) -> "SpendView":
         """Show some spend under its names."""
         cost, estimated = money.to_number(spend.cost), money.to_number(spend.estimated)
         return cls(
-            **names, cost=cost, estimated_cost=estimated, steps=spend.steps, unpriced_steps=spend.unpriced
+            **names,
+            cost=cost,
+            estimated_cost=estimated,
+            steps=spend.steps,
+            unpriced_steps=spend.unpriced,
+            input_tokens=spend.input_tokens,
+            output_tokens=spend.output_tokens,
         )
 
 
@@ -113,3 +126,22 @@ class ReportView(BaseModel):
     first_day: date
     last_day: date
     time_zone: str
+
+    @classmethod
+    def of(cls, report: "Report", workflow_names: Mapping[str, str]) -> "ReportView":
+        """Show a report."""
+
+        def names_of(row: tuple[str, ...]) -> dict[str, str | None]:
+            names: dict[str, str | None] = {by: name or None for by, name in zip(report.by, row, strict=True)}
+            if "workflow" in names:
+                names["workflow_name"] = workflow_names.get(names["workflow"] or "")
+            return names
+
+        return cls(
+            data=[SpendView.of(spend, names_of(row)) for row, spend in report.rows],
+            total=SpendView.of(report.total, {}),
+            by=list(report.by),
+            first_day=report.first,
+            last_day=report.last,
+            time_zone=report.time_zone,
+        )

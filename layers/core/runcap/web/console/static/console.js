@@ -1,4 +1,4 @@
-// Keeps pages current, and works their dialogs and copy buttons. Everything else is done on the server.
+// Keeps pages current, and works their dialogs, charts and copy buttons. Everything else is done on the server.
 "use strict";
 
 const PATIENCE_MS = 10_000;
@@ -9,6 +9,7 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.matches("details")) fresh.toggleAttribute("open", old.open);
   for (const { name } of [...old.attributes]) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -47,7 +48,7 @@ async function refresh(region) {
   const options = { headers: { "x-refresh": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) };
   const reply = await fetch(region.dataset.from || location.href, options);
   // The session is over, or the run has expired. The whole page says which.
-  if (reply.redirected || reply.status === 404) return location.reload();
+  if (reply.redirected || reply.status === 404) return document.querySelector("dialog[open]") || location.reload();
   if (!reply.ok) throw new Error(`runcap answered ${reply.status}`);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   // On a busy list, the row whose dialog is being filled in could be pushed off the end.
@@ -63,13 +64,16 @@ function visible() {
   });
 }
 
+const failing = new Set();
+
 async function keepCurrent(region) {
   while (region.isConnected) {
     await new Promise((resolve) => setTimeout(resolve, region.dataset.refresh * 1000));
     await visible();
     // Old figures must never pass for live ones.
     const failed = await refresh(region).then(() => false, () => true);
-    document.getElementById("stale").hidden = !failed;
+    failing[failed ? "add" : "delete"](region);
+    document.getElementById("stale").hidden = failing.size === 0;
   }
 }
 
@@ -89,6 +93,27 @@ document.addEventListener("click", ({ target }) => {
   if (button?.matches("[data-opens]")) document.getElementById(button.dataset.opens).showModal();
   if (button?.matches("[data-closes]")) button.closest("dialog").close();
   if (button?.matches("[data-copies]")) copy(button);
+});
+
+// What was typed into a dialog that is closed unsent must not go with the next request.
+document.addEventListener("close", ({ target }) => target.querySelector("form")?.reset(), true);
+
+// A second click would send the form again, and the first reply would never be shown.
+let sentAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.timeStamp - sentAt < PATIENCE_MS) event.preventDefault();
+  else sentAt = event.timeStamp;
+});
+addEventListener("pageshow", () => (sentAt = -Infinity));
+
+document.addEventListener("keydown", (event) => {
+  const points = [...(event.target.closest(".chart")?.querySelectorAll(".point") ?? [])];
+  const place = points.indexOf(event.target);
+  const next = points[{ ArrowLeft: place - 1, ArrowRight: place + 1, Home: 0, End: points.length - 1 }[event.key]];
+  if (!next) return;
+  event.preventDefault();
+  next.focus();
 });
 
 document.querySelectorAll("[data-refresh]").forEach(keepCurrent);

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, timedelta
 
+from runcap.domain.periods import next_month
 from runcap.domain.spend import Dimension, Spend
 from runcap.usecases.reports import Report
 from runcap.web.console import charts, formats
@@ -29,7 +30,7 @@ def totals(report: Report, by: Dimension) -> list[tuple[str, Spend]]:
 def over_time(report: Report, by: Dimension, label: Callable[[str], str]) -> charts.Bars:
     """A bar for each day, or for each month of a long range, stacked by the costliest few."""
     days = [report.first + timedelta(n) for n in range((report.last - report.first).days + 1)]
-    period = {str(day): formats.day(day) if len(days) <= MAX_DAILY_BARS else f"{day:%b %Y}" for day in days}
+    period = {str(day): _period(day, days) for day in days}
     ranked = [] if by == "day" else [name for name, spend in totals(report, by) if spend.cost]
     positions = {name: position for position, name in enumerate(ranked[:MAX_SERIES])}
     series = [label(name) for name in positions] + ["Others"] * (len(ranked) > MAX_SERIES) or ["Spend"]
@@ -39,3 +40,10 @@ def over_time(report: Report, by: Dimension, label: Callable[[str], str]) -> cha
         if names[day_place] in period:
             amounts[period[names[day_place]]][positions.get(names[place], -1)] += spend.cost
     return charts.bars(series, amounts)
+
+
+def _period(day: date, days: list[date]) -> charts.Period:
+    if len(days) <= MAX_DAILY_BARS:
+        return charts.Period(formats.day(day), day, day)
+    first, last = max(days[0], day.replace(day=1)), min(days[-1], next_month(day) - timedelta(1))
+    return charts.Period(f"{day:%b %Y}", first, last)
