@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from runcap.domain.steps import Owner, Step
 from runcap.store.table import FORMAT
 from runcap_cli.standin import nodes
 from tests.support.rig import ENV
+from tests.support.runs import running
 
 TABLES = (ENV["LEDGER_TABLE"], ENV["SETTINGS_TABLE"])
 RECORDINGS = Path(__file__).parent / "recordings"
@@ -76,3 +78,12 @@ def test_a_record_of_a_later_format_is_refused_and_left_alone(rig):
     run_id = rig.run(execution)["id"]
     rig.dynamodb.tables[TABLES[0]][f"RUN#{run_id}"]["RUN"]["fmt"] = {"N": str(FORMAT + 1)}
     assert "later release" in rig.operator.post(f"/runs/{run_id}/terminate").json()["error"]["message"]
+
+
+def test_a_step_keeps_the_first_owner_that_it_is_given(rig):
+    """The stream can bring the ownerless step again, after its run has learned its end user."""
+    run, ledger = rig.app.runs.create(running()), rig.app.ledger
+    step = ledger.store(run, Step(id="step", at=run.created_at))
+    for owner in (Owner(workflow="flow"), Owner(workflow="flow", end_users={"body.user": "late"})):
+        ledger.attribute(run.id, step, owner)
+    assert [each.owner for each in ledger.steps(run.id)] == [Owner(workflow="flow")]

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import pairwise
@@ -39,6 +39,7 @@ class Call:
     names_file: bool
     by: Invocation | None = None
     hold: tuple | None = None  # the record that has it, and its step
+    step_ids: set = field(default_factory=set)
     held_at: int = 0
     has_allowance: bool = False
     was_sent: bool = False
@@ -123,6 +124,7 @@ class Spending:
                 call.by, call.hold = invocation.get(), (new["pk"]["S"], step_id)
                 step = json.loads(new[f"hold:{step_id}"]["S"])["step"]
                 call.held_at, call.has_allowance = step["at"], "ALLOWANCE" in str(step.get("counters"))
+                call.step_ids.add(step_id)
                 self._calls[step_id], self._callers[step_id] = call, call.caller
                 record = json.loads(new["doc"]["S"]) if "doc" in new else vars(self.truth.runs[run_id])
                 if not record.get("workflow"):
@@ -194,8 +196,10 @@ class Spending:
         steps = {step.id: step for _, step in placed}
         check(len(steps) == len(placed), "a step is charged to two runs")
         check(self._acknowledged <= steps.keys(), "an acknowledged step is lost")
-        for step_id, call in self._calls.items():
-            self._check_charge(call, steps[step_id].cost if step_id in steps else 0)
+        # A call that was admitted afresh has had more than one step's id.
+        for call in self._calls.values():
+            its_steps = (steps[each] for each in steps.keys() & call.step_ids)
+            self._check_charge(call, sum(step.cost for step in its_steps))
         self._check_owners(placed)
         self._check_reports(steps.values())
         self._budgets.check_at_rest(steps.values())

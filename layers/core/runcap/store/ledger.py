@@ -132,7 +132,7 @@ class Ledger:
         return [Step.model_validate_json(item["doc"]) for item in items]
 
     def attribute(self, run_id: str, step: Step, owner: Owner) -> None:
-        """Give a provisional run's step its owner."""
+        """Give a provisional run's step its owner. The first stands, since the roll-up has gone by it."""
         self._revise(run_id, step, {"owner": owner})
 
     def mark_moved(self, run_id: str, step: Step) -> None:
@@ -145,7 +145,7 @@ class Ledger:
         if applied or not item:
             return
         newer = Step.model_validate_json(item["doc"])
-        if newer != step:
+        if newer != step and not any(getattr(newer, name) for name in update):
             self._revise(run_id, newer, update)
 
     def count_refusal(self, run: Run, call: Step | None) -> Run:
