@@ -4,19 +4,17 @@ from functools import partial
 
 from benchmarks.stack import CONFIG, LIMITS, WORKFLOW
 from runcap.domain.executions import Execution
-from runcap.domain.periods import local_day
 from runcap.domain.run import Run
 from runcap.domain.terms import Terms
 from runcap.domain.text import digest
 from runcap.domain.units import DAY
 from runcap.store.layout import expiry
-from runcap.store.rollups import Posting
-from runcap.usecases import metering
+from runcap.usecases import metering, rollup, run_listing
 
 DAYS = 30
 WORKFLOWS = [WORKFLOW, *(f"Workflow{number}" for number in range(1, 9))]
 OUTCOMES = (*["completed"] * 7, "terminated", "failed", None)
-RUNS_PER_LONG_RUN_STEP = 10
+NODES = 7
 LAUNCHABLE = WORKFLOWS[-1]
 BUSY_CONFIG = CONFIG | {"workflows": dict.fromkeys(WORKFLOWS, LIMITS) | {LAUNCHABLE: {"webhook": LAUNCHABLE}}}
 
@@ -24,9 +22,7 @@ BUSY_CONFIG = CONFIG | {"workflows": dict.fromkeys(WORKFLOWS, LIMITS) | {LAUNCHA
 def _charge(app, run, step):
     run = metering.charge(app, run, step)
     step = step.model_copy(update={"owner": run.owner})
-    app.rollups.post(
-        [Posting(run.id, step, local_day(step.at, "UTC"), expiry(run, step.at))], app.cache.config()
-    )
+    rollup.post(app, [rollup.StoredStep(run.id, step, expiry(run, step.at))], [run])
     return run
 
 
@@ -47,16 +43,18 @@ def _add_run(app, number, at, step):
     )
     run = _charge(app, app.runs.create(run), step.model_copy(update={"at": at}))
     if outcome := OUTCOMES[number % len(OUTCOMES)]:
-        app.runs.change(run, partial(_end, outcome=outcome))
+        run = app.runs.change(run, partial(_end, outcome=outcome))
+    run_listing.keep_listed(app, [run])
 
 
 def fill(stack, runs):
-    """Runs of one step each, and one long run that is still going. Returns its execution and its length."""
+    """Runs of one step each, and one of as many steps that is still going. Returns its execution."""
     app, now, execution = stack.app, stack.now(), stack.start(age=60_000)
     long, step = stack.begin_run(execution), stack.priced_step(execution)
     for number in range(runs):
         _add_run(app, number, now - DAYS * DAY * number // runs - 60_000, step)
-    steps = runs // RUNS_PER_LONG_RUN_STEP
-    for number in range(steps):
-        long = _charge(app, long, step.model_copy(update={"id": digest(str(number)), "at": now - number}))
-    return execution, steps
+    for number in range(runs):
+        at = now - 50_000 * number // runs
+        own = {"id": digest(str(number)), "at": at, "node": f"Node {number % NODES}"}
+        long = _charge(app, long, step.model_copy(update=own))
+    return execution

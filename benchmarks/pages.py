@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -25,11 +26,18 @@ CONSOLE = (
     "/latest",
     "/runs",
     "/runs?state=failed&workflow={workflow}",
+    "/runs?order=cost",
+    "/runs?order=cost&client=acme",
+    "/runs?order=cost&workflow={workflow}",
+    "/runs?client=acme&from=2027-01-03&to=2027-01-09",
     "/runs/{run}",
+    "/runs/{run}?order=cost",
+    "/runs/{run}?steps=end",
     "/workflows",
     "/workflows/{workflow}",
     "/budgets",
     "/reports",
+    "/reports?by=node",
     "/reports/csv",
     "/setup",
 )
@@ -39,6 +47,7 @@ API = (
     "/runs?workflow={workflow}",
     "/runs?execution={execution}",
     "/runs/{run}",
+    "/runs/{run}/breakdown",
     "/runs/{run}/steps",
     "/runs/{run}/events",
     "/workflows",
@@ -111,9 +120,15 @@ def _commands(operator, key, names):
     return {f"runcap {c}": operator.cost_of(partial(run, *c.format(**names).split())) for c in COMMANDS}
 
 
+def _check_breakdown(breakdown, steps):
+    for rows in (breakdown["by_node"], breakdown["by_model"], breakdown["by_workflow"]):
+        found = sum(row["steps"] for row in rows), sum(Decimal(str(row["cost"])) for row in rows)
+        assert found == (steps, steps * STEP_COST), found
+
+
 def _at_size(runs):
     with Stack(history.BUSY_CONFIG, clock=NOON) as stack:
-        execution, steps = history.fill(stack, runs)
+        execution, steps = history.fill(stack, runs), runs
         stack.check_ledger(execution, steps)
         names = {"workflow": WORKFLOW, "execution": execution.id, "run": stack.run_of(execution).id}
         key = stack.keys["operator"]
@@ -121,6 +136,7 @@ def _at_size(runs):
             http.cookies[SESSION_COOKIE] = access.sign_in(stack.app, key)
             total = http.get("/api/v1/reports", params={"from": "2026-01-01"}).json()["total"]
             assert (total["steps"], total["cost"]) == (runs + steps, float((runs + steps) * STEP_COST)), total
+            _check_breakdown(http.get(f"/api/v1/runs/{names['run']}/breakdown").json()["data"], steps)
             return _pages(operator, http, names) | _commands(operator, key, names)
 
 

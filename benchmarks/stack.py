@@ -99,7 +99,7 @@ class Stack(ExitStack):
     def begin_run(self, execution):
         at, workflow = execution.started_at, execution.workflow.id
         return run_assignment.assign(
-            self.app, None, ExecutionSnapshot(execution.id, "running", workflow, "webhook", at, at)
+            self.app, self.app.n8n, ExecutionSnapshot(execution.id, "running", workflow, "webhook", at, at)
         )
 
     def priced_step(self, execution):

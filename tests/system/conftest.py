@@ -1,5 +1,6 @@
 import pytest
 
+from tests.system.browser import browser, page  # noqa: F401 (fixtures)
 from tests.system.n8n import RealN8n
 from tests.system.site import open_site
 

@@ -1,13 +1,10 @@
 """The console in headless Chromium, against the local stack and the stand-in engine."""
 
-import os
 import re
-import shutil
-import subprocess
 from unittest.mock import patch
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from runcap.domain.units import MINUTE
 from runcap.errors import Unavailable
@@ -16,6 +13,7 @@ from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from runcap_cli.standin.engine import Engine
 from tests.support.local import eventually, with_stand_in
+from tests.system.browser import sign_in
 from tests.system.workflows import SUBJECT
 
 CONFIG = """
@@ -28,24 +26,6 @@ prices:
 budgets:
   - {period: day, max_cost: 100}
 """
-FLAGS = [
-    "--disable-background-networking",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', (e) => complain(e.violatedDirective))"
-
-expect.set_options(timeout=30_000)
-
-
-def chromium():
-    if not shutil.which("chromium") and os.geteuid() == 0 and shutil.which("apt-get"):
-        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-        for command in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
-            subprocess.run(["apt-get", "-qq", *command], check=True, env=environment)
-    return shutil.which("chromium") or pytest.fail(
-        "Put `chromium` on PATH. On Debian: apt-get install chromium"
-    )
 
 
 @pytest.fixture(scope="module")
@@ -55,34 +35,6 @@ def local():
     engine.add("research", *[nodes.wait(MINUTE)] * 10, name="Research" + "x" * 80)
     with with_stand_in(CONFIG, engine) as started:
         yield started
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium(), args=FLAGS)
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def page(local, browser):
-    """A test also fails on any script error, breach of the security policy, or request to another host."""
-    context, complaints = browser.new_context(base_url=local.stack.url), []
-    context.expose_function("complain", lambda directive: complaints.append(directive))
-    context.add_init_script(REPORT_VIOLATIONS)
-    context.on("weberror", lambda error: complaints.append(error.error))
-    context.on("request", lambda r: r.url.startswith(f"{local.stack.url}/") or complaints.append(r.url))
-    yield context.new_page()
-    context.close()
-    assert complaints == []
-
-
-def sign_in(page, key):
-    page.goto("/")
-    page.get_by_label("Operator or viewer key").fill(key)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def launch(local, workflow):

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import time
 import tomllib
 import uuid
 import zipfile
@@ -218,28 +219,64 @@ def test_the_console_serves_its_sign_in_page(stack):
         assert stylesheet.headers["content-type"].startswith("text/css")
 
 
-def test_a_signed_in_operator_sees_each_page_of_the_console(stack):
-    cookies, domain = {}, httpx.URL(stack.printed["RUNCAP_URL"]).host
+class Visitor:
+    """ministack leaves `cookies` out of its events, so the function is given API Gateway's own."""
 
-    def visit(method, path, **form):
-        """ministack leaves `cookies` out of its events, so the function is given API Gateway's own."""
-        headers = {"cookie": "; ".join(f"{name}={value}" for name, value in cookies.items())}
-        event = gateway.to_event(Request(method, f"/console{path}", "", headers, urlencode(form).encode()))
-        event["requestContext"]["domainName"] = domain
-        reply = stack.invoke("OperatorFunction", json.dumps(event))
-        cookies.update(each.partition(";")[0].split("=") for each in reply["cookies"])
+    def __init__(self, stack):
+        self._stack, self._cookies, self._domain = stack, {}, httpx.URL(stack.printed["RUNCAP_URL"]).host
+
+    def get(self, path):
+        reply = self._send("GET", path, {}, {})
+        if token := re.search(r'name="csrf" value="(.+?)"', reply["body"]):
+            self._token = token[1]
         return reply
 
-    def token(page):
-        return re.search(r'name="csrf" value="(.+?)"', page["body"])[1]
+    def post(self, path, origin=None, **form):
+        headers = {"origin": origin or f"https://{self._domain}"}
+        return self._send("POST", path, headers, form | {"csrf": self._token})
 
-    visit("POST", "/sign-in", csrf=token(visit("GET", "/sign-in")), key=stack.operator_key)
+    def _send(self, method, path, headers, form):
+        headers["cookie"] = "; ".join(f"{name}={value}" for name, value in self._cookies.items())
+        event = gateway.to_event(Request(method, f"/console{path}", "", headers, urlencode(form).encode()))
+        event["requestContext"]["domainName"] = self._domain
+        reply = self._stack.invoke("OperatorFunction", json.dumps(event))
+        self._cookies.update(each.partition(";")[0].split("=") for each in reply["cookies"])
+        return reply
+
+
+def test_a_signed_in_operator_sees_each_page_of_the_console(stack):
+    visitor = Visitor(stack)
+    visitor.get("/sign-in")
+    cookies = visitor.post("/sign-in", key=stack.operator_key)["cookies"]
+    assert {each.endswith("; Secure") for each in cookies} == {True}
     for path in ("", "/runs", "/workflows", "/budgets", "/reports"):
-        assert visit("GET", path)["statusCode"] == 200, path
-    first_run_page = visit("GET", "/setup")
-    assert f"https://{stack.resources['HttpApi']}.execute-api." in first_run_page["body"]
-    visit("POST", "/sign-out", csrf=token(first_run_page))
-    assert visit("GET", "")["statusCode"] == 303
+        assert visitor.get(path)["statusCode"] == 200, path
+    assert f"https://{stack.resources['HttpApi']}.execute-api." in visitor.get("/setup")["body"]
+    assert visitor.post("/pause", "https://elsewhere.invalid", target="everything")["statusCode"] == 403
+    assert stack.get("/pauses") == []
+    visitor.post("/sign-out")
+    assert visitor.get("")["statusCode"] == 303
+
+
+def test_a_revoked_key_is_refused_by_warm_functions_within_thirty_seconds(stack):
+    def status(function, method, path, scope):
+        request = Request(method, path, "", {"authorization": f"Bearer {keys[scope]}"}, b"{}")
+        return stack.invoke(function, json.dumps(gateway.to_event(request)))["statusCode"]
+
+    made = {
+        s: stack.operator.post("/keys", json={"name": f"leaving-{s}", "scope": s})
+        for s in ("machine", "viewer")
+    }
+    keys = {scope: reply.json()["data"]["key"] for scope, reply in made.items()}
+    calls = [
+        ("LogsFunction", "POST", "/api/machine/workflow-executions/none/logs", "machine"),
+        ("OperatorFunction", "GET", "/api/v1/runs", "viewer"),
+    ]
+    assert 401 not in [status(*call) for call in calls]
+    for scope in keys:
+        assert stack.operator.delete(f"/keys/leaving-{scope}").status_code == 200
+    time.sleep(30)
+    assert [status(*call) for call in calls] == [401, 401]
 
 
 def test_doctor_finds_no_failure(stack):
