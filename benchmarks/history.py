@@ -1,6 +1,7 @@
 """Fills a stack with a month of runs, for the operator's pages to read."""
 
 from functools import partial
+from random import Random
 
 from benchmarks.stack import CONFIG, LIMITS, WORKFLOW
 from runcap.domain.executions import Execution
@@ -34,7 +35,7 @@ def _end(run, outcome):
 def _add_run(app, number, at, step):
     workflow, config = WORKFLOWS[number % len(WORKFLOWS)], app.cache.config()
     run = Run(
-        id=f"r{number:016x}",
+        id=f"r{Random(number).getrandbits(64):016x}",
         created_at=at,
         started_at=at,
         workflow=workflow,

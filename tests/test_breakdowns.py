@@ -157,6 +157,14 @@ def test_the_costliest_runs_of_a_period_for_all_a_client_or_a_workflow(rig):
     assert rig.operator.get("/runs", params={"from": "2027-01-13", "to": "2027-01-12"}).status_code == 400
 
 
+def test_one_days_runs_can_fill_the_list_of_the_costliest(rig):
+    for amount in range(1, 15):
+        ended_run(rig, "ours", amount)
+    rig.advance(120)
+    found = rig.get("/runs", order="cost", limit=12)
+    assert [cents(run["cost_consumed"]) for run in found] == list(range(14, 2, -1))
+
+
 def test_a_runaway_is_among_the_costliest_while_it_runs(rig):
     ended_run(rig, "ours", 50)
     runaway = rig.start("ours")

@@ -15,9 +15,9 @@ from runcap_cli.local.server import Response, Server
 from runcap_cli.local.sqlite_table import SqliteTable
 from runcap_cli.local.timers import SqliteTimers
 from runcap_cli.standin import nodes
+from tests.support.console import Browser, Page
 from tests.support.local import client, eventually, with_stand_in
 from tests.support.providers import Providers
-from tests.test_console import Browser, Page
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from runcap.domain.audit import AuditEvent
@@ -18,6 +19,7 @@ from runcap.usecases import run_lookup
 # What `state` can be in a query, and the states that each value stands for.
 STATE_FILTERS: dict[str, tuple[State, ...]] = {"": STATES, "live": LIVE_STATES} | {s: (s,) for s in STATES}
 MAX_DAYS = 366  # of a list by cost, which reads the top of each day's
+FIRST_DEPTH = 8
 MAX_READINGS = 8  # for one page, where the filter turns away most of what an index gives
 RunOrder = Literal["time", "cost"]
 
@@ -100,8 +102,19 @@ def _dearest(app: Services, wanted: RunFilter, cursor: str, limit: int) -> tuple
     first = wanted.first or local_day(max(0, app.now() - config.retention), config.time_zone)
     days = [last - timedelta(n) for n in range(min((last - first).days + 1, MAX_DAYS))]
     read = partial(app.run_lists.by_cost, workflow=wanted.workflow, client=_indexed_client(wanted))
-    of_each_day = app.in_parallel(partial(read, day, cursor=cursor, limit=limit + 1) for day in days)
-    return _at(app, sorted((each for positions in of_each_day for each in positions), reverse=True), limit)
+
+    def top(of_days: list[date], depth: int) -> list[list[str]]:
+        return list(app.in_parallel(partial(read, day, cursor=cursor, limit=depth) for day in of_days))
+
+    # A little of each day, and then more of only those days whose every run so far is among the dearest.
+    depth = min(limit, max(FIRST_DEPTH, limit // max(1, len(days)))) + 1
+    of_each_day = top(days, depth)
+    best = sorted(chain.from_iterable(of_each_day), reverse=True)[: limit + 1]
+    cut_short = [
+        day for day, each in zip(days, of_each_day, strict=True) if each[depth - 1 :] and each[-1] in best
+    ]
+    deeper = top(cut_short, limit + 1) if depth <= limit else []
+    return _at(app, sorted({*best, *chain.from_iterable(deeper)}, reverse=True), limit)
 
 
 def _indexed_client(wanted: RunFilter) -> str | None:

@@ -13,7 +13,7 @@ from runcap.web.console import charts, regrouping
 from runcap.web.console.request import request
 
 DAYS = 30
-RUNS_IN_SPREAD = 200
+RUNS_IN_SPREAD = 100
 
 
 class WorkflowSpend(NamedTuple):
