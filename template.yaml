@@ -50,6 +50,11 @@ Rules:
     Assertions:
       - Assert: {"Fn::EachMemberEquals": [!Ref SubnetIds, ""]}
         AssertDescription: A Function URL cannot stream in a VPC. Leave GateStreaming or SubnetIds unset.
+  SubnetsNeedSecurityGroups:
+    RuleCondition: !Not [{"Fn::EachMemberEquals": [!Ref SubnetIds, ""]}]
+    Assertions:
+      - Assert: !Not [{"Fn::EachMemberEquals": [!Ref SecurityGroupIds, ""]}]
+        AssertDescription: With SubnetIds, also give SecurityGroupIds.
 
 Conditions:
   GateStreams: !Equals [!Ref GateStreaming, "true"]
@@ -570,6 +575,36 @@ Resources:
       Namespace: AWS/ApiGateway
       MetricName: 5xx
       Dimensions: [{Name: ApiId, Value: !Ref HttpApi}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  GateErrorAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The gate answered 5xx, so model calls are failing. See "Gate errors" in docs/runbook.md.
+      Namespace: AWS/Lambda
+      MetricName: Url5xxCount
+      Dimensions: [{Name: FunctionName, Value: !Ref GateFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 3  # it also passes on a provider's passing errors
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlertTopic]
+
+  GateThrottleAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda turned model calls away. See "Gate throttles" in docs/runbook.md.
+      Namespace: AWS/Lambda
+      MetricName: Throttles
+      Dimensions: [{Name: FunctionName, Value: !Ref GateFunction}]
       Statistic: Sum
       Period: 300
       EvaluationPeriods: 1

@@ -494,3 +494,8 @@ def test_budgets_shows_who_has_spent_most_and_what_is_exempt(runcap, local, conf
     assert "ann $0.10 refused" in " ".join(shown.split())
     assert "\n\nThe budget for workflow watched does not stop observed workflows: watched.\n" in shown
     assert_plain(shown)
+
+
+def test_setup_says_how_to_get_past_a_first_deployment_that_rolled_back(runcap, account):
+    account["DescribeStacks"]["Stacks"][0] |= {"StackStatus": "ROLLBACK_COMPLETE", "Outputs": []}
+    assert "run `sam delete`" in " ".join(runcap("setup").err.split())

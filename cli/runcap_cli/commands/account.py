@@ -41,6 +41,11 @@ class Deployment(AwsServices):
         self.outputs = {each["OutputKey"]: each["OutputValue"] for each in described.get("Outputs", ())}
         self.parameters = {p["ParameterKey"]: p["ParameterValue"] for p in described.get("Parameters", ())}
         missing = [name for name in _OUTPUTS if name not in self.outputs]
+        if self.stack_status in ("ROLLBACK_COMPLETE", "ROLLBACK_FAILED"):
+            raise NotFound(
+                f"The first deployment of {stack} failed, and its events in CloudFormation say why. "
+                "A Region may lack Lambda Function URLs. Mend the cause, run `sam delete`, and deploy again."
+            )
         if missing:
             raise NotFound(
                 f"The stack {stack} ({self.stack_status}) has no output {missing[0]}. "

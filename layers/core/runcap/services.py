@@ -1,5 +1,7 @@
 """The wiring. Each adapter is built, and imported, when it is first needed."""
 
+import socket
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -41,6 +43,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 WORKERS = 16
 TableName = Literal["ledger", "settings"]
+
+# A NAT gateway drops a connection that is silent for 350 s, and a model can think for longer.
+if sys.platform == "darwin":
+    _IDLE = socket.TCP_KEEPALIVE
+else:
+    _IDLE = socket.TCP_KEEPIDLE
+_KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), (socket.IPPROTO_TCP, _IDLE, 60)]
 
 
 class Timers(Protocol):
@@ -115,7 +124,8 @@ class Services(ABC):
         """A pool of connections."""
         import httpx
 
-        return httpx.HTTPTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=4))
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=4)
+        return httpx.HTTPTransport(limits=limits, socket_options=_KEEP_ALIVE)
 
     @cached_property
     def _ledger_table(self) -> Table:

@@ -25,7 +25,9 @@ def reconcile(app: AwsServices, event: LambdaEvent) -> None:
     for record in event["Records"]:
         timer = json.loads(record["body"])
         timers.chain.set(timers.Chain(timer["hops"], timer.get("until")))
-        app.sleep(min(timer["due"] - app.now(), 2 * timers.LEAD))
+        # Most runs end long before their deadline's timer comes.
+        if timer["due"] > app.now() and follow_up.is_live(app, timer["run"]):
+            app.sleep(min(timer["due"] - app.now(), 2 * timers.LEAD))
         if not timer.get("spare") or follow_up.is_spare_timer_needed(app, timer["run"]):
             reconciler.reconcile(app, timer["run"])
 

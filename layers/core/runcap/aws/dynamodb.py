@@ -57,7 +57,8 @@ class DynamoDBTable(Table):
             left = reply.get("UnprocessedKeys", {}).get(self._name)
             if left:
                 pending += left["Keys"]
-                throttled += 1
+                # DynamoDB also cuts a reply short for its size, so only a reply with no progress counts.
+                throttled = throttled + 1 if len(left["Keys"]) == len(batch) else 1
                 self._back_off(throttled)
         return items
 

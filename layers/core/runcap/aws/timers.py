@@ -1,6 +1,7 @@
 """The delay queue: has the reconciler look at a run at a chosen moment."""
 
 import json
+import math
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -39,8 +40,8 @@ class SqsTimers:
         is_the_next_sweeps = until is not None and timer.at > until and not timer.exact
         if wait <= MAX_DELAY and hops < MAX_HOPS and not is_the_next_sweeps:
             message = {"run": run_id, "due": timer.at, "hops": hops + 1, "until": until, "spare": timer.spare}
+            # Any other is rounded up, so that no function is paid to sleep for it.
+            delay = max(0, wait - LEAD) // SECOND if timer.exact else math.ceil(wait / SECOND)
             self._sqs.send_message(
-                QueueUrl=self._queue_url,
-                MessageBody=json.dumps(message),
-                DelaySeconds=max(0, wait - LEAD) // SECOND if timer.exact else wait // SECOND,
+                QueueUrl=self._queue_url, MessageBody=json.dumps(message), DelaySeconds=delay
             )

@@ -86,7 +86,8 @@ def _subscribe(app: Services, email: str | None) -> list[str]:
             else []
         )
     try:
-        if email and email not in app.topic.subscribers():
+        # Subscribing again sends a new link to an address that never confirmed, or that SNS has suspended.
+        if email and not app.topic.subscribers().get(email):
             app.topic.subscribe(email)
     except Unavailable as error:
         return [

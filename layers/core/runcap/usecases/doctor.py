@@ -94,7 +94,7 @@ def _alerts(app: Services, config: Config) -> Finding:
         return Finding("alerts", "warning", "There is no channel for alerts, so they are only logged.", fix)
     subscribers, email = app.topic.subscribers(), config.alerts.email
     if email and not subscribers.get(email):
-        fix = "Follow the link in the email from AWS Notifications. It lasts two days."
+        fix = "Follow the link in the email from AWS within two days. `runcap apply` sends another."
         return Finding("alerts", "warning", f"{email} has not confirmed its subscription.", fix)
     addresses = [address for address, confirmed in subscribers.items() if confirmed]
     if addresses:

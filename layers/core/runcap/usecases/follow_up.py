@@ -23,6 +23,12 @@ def file_events(app: Services, run_ids: Iterable[str]) -> None:
         app.trail.file(run)
 
 
+def is_live(app: Services, run_id: str) -> bool:
+    """Whether the run is worth waiting for."""
+    run = app.runs.get(run_id)
+    return run is not None and not run.closed
+
+
 def is_spare_timer_needed(app: Services, run_id: str) -> bool:
     """If not, acting on it would start a second chain of timers for the run."""
     run = app.runs.get(run_id)

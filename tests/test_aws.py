@@ -1,0 +1,76 @@
+"""What AWS bills for, cuts short or lets lapse."""
+
+import socket
+
+import httpx
+import pytest
+from botocore import compat
+
+from runcap.aws.dynamodb import DynamoDBTable
+from runcap.domain.units import HOUR
+from runcap.errors import Throttled
+from runcap.services import Services
+from runcap_cli.local.server import Server
+from runcap_cli.standin import nodes
+from runcap_cli.standin.api import reply
+from tests.support.memory_dynamodb import MemoryDynamoDB
+
+
+def test_a_function_sleeps_only_for_the_deadline_of_a_live_run(make_rig):
+    rig, lengths = make_rig("defaults: {max_time: 20}"), []
+    deliver = rig.deliver_timer
+
+    def timed(body):
+        began_at = rig.world.now()
+        deliver(body)
+        lengths.append(rig.world.now() - began_at)
+
+    rig.deliver_timer, rig.io = timed, lambda service, operation, request, do: (rig.world.sleep(1), do())[1]
+    rig.start("quick", nodes.charge("dime"), nodes.complete)
+    rig.advance(120)
+    assert len(lengths) > 1
+    assert max(lengths) < 100
+
+    slow = rig.start("slow", nodes.charge("dime"), nodes.request(HOUR))
+    rig.advance(20.1)
+    assert slow.status == "canceled"
+
+
+@pytest.mark.parametrize("answered", [1, 0])
+def test_a_batch_read_goes_on_for_as_long_as_it_gets_somewhere(answered):
+    class Sparing(MemoryDynamoDB):
+        def batch_get_item(self, RequestItems):
+            keys = RequestItems["t"]["Keys"]
+            found = {"Responses": {"t": [key | {"fmt": {"N": "1"}} for key in keys[:answered]]}}
+            return found | {"UnprocessedKeys": {"t": {"Keys": keys[answered:]}} if keys[answered:] else {}}
+
+    table, keys = DynamoDBTable(Sparing(), "t", lambda _: None), [("p", str(n)) for n in range(150)]
+    if answered:
+        assert len(table.get_many(keys)) == 150
+    else:
+        with pytest.raises(Throttled):
+            table.get_many(keys)
+
+
+@pytest.mark.parametrize(("state", "mails"), [("PendingConfirmation", 2), ("arn:aws:sns:confirmed", 1)])
+def test_an_alert_address_is_asked_again_until_it_has_confirmed(make_rig, state, mails):
+    config = "alerts: {email: ops@example.test}"
+    rig = make_rig(config)
+    listed = {"Subscriptions": [{"Endpoint": "ops@example.test", "SubscriptionArn": state}]}
+    rig.aws["sns"].list_subscriptions_by_topic = lambda TopicArn: listed
+    rig.configure(config)
+    assert len(rig.subscribed) == mails
+
+
+def test_a_silent_connection_to_a_provider_is_probed_before_a_nat_would_drop_it(rig):
+    with (
+        Server(lambda request: reply(200, {})) as provider,
+        httpx.Client(transport=Services.new_transport(rig.app)) as http,
+    ):
+        connection = http.get(provider.url).extensions["network_stream"].get_extra_info("socket")
+        assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) < 350
+
+
+def test_the_cli_has_what_botocore_needs_for_the_credentials_of_aws_login():
+    assert compat.HAS_CRT
