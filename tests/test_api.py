@@ -118,7 +118,7 @@ def test_a_bad_body_is_refused_with_its_cause(api, body, words):
         ("/runs?execution=abc", "execution: should be an n8n execution id, which is a number."),
         ("/runs?cursor=!", "cursor: should be the `next_cursor` of the page before."),
         ("/runs?workflow=My flow", "workflow: should be an n8n workflow id"),
-        ("/reports?by=colour", "by: should be up to four of workflow, client, model and day"),
+        ("/reports?by=colour", "by: should be some of workflow, client, model, node, source and day"),
         ("/reports?from=May", "from: should be a date, such as 2027-01-31."),
         ("/reports?to=0", "to: should be a date, such as 2027-01-31."),
         ("/reports?from=2027-02-01&to=2027-01-01", "The range begins on 2027-02-01, after its end"),
@@ -191,3 +191,15 @@ def test_errors_from_routing_and_from_n8n_have_the_same_shape(local, api, monkey
     assert error(api.post("/config")) == (405, "This route takes GET, PUT.")
     monkeypatch.setattr(local.n8n, "fault", lambda _: reply(503, {}))
     assert error(api.get("/workflows")) == (502, "n8n answered 503. Check n8n's health and its log.")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("/keys", {"name": "n8n", "scope": "gate", "provider": "OpenAI"}, "provider"),
+        ("/connections", {"credential_id": "", "changed_at": 0, "key": "n8n"}, "credential_id"),
+    ],
+)
+def test_a_field_that_does_not_fit_its_pattern_is_named(rig, path, body, field):
+    reply = rig.operator.post(path, json=body)
+    assert (reply.status_code, reply.json()["error"]["message"].partition(":")[0]) == (400, field)

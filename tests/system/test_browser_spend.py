@@ -127,6 +127,7 @@ def test_a_report_leads_to_its_costliest_runs_and_a_workflow_shows_its_spread(lo
     local.restart()
     dear, test = local.ended_run("research", 90), local.ended_run("research", 40, mode="manual")
     local.await_reports(2.1)
+    eventually(lambda: len(local.operator.get("/runs?order=cost").json()["data"]) == 4)
 
     def expect_runs(*runs):
         expect(page.locator("tr[id^=run-]")).to_have_count(len(runs))

@@ -236,6 +236,7 @@ class Visitor:
         return self._send("POST", path, headers, form | {"csrf": self._token})
 
     def _send(self, method, path, headers, form):
+        headers["host"] = self._domain
         headers["cookie"] = "; ".join(f"{name}={value}" for name, value in self._cookies.items())
         event = gateway.to_event(Request(method, f"/console{path}", "", headers, urlencode(form).encode()))
         event["requestContext"]["domainName"] = self._domain

@@ -14,7 +14,8 @@ _PATTERNS = {
     "workflow_id": _WORKFLOW,
     "execution": "an n8n execution id, which is a number",
     "cursor": "the `next_cursor` of the page before",
-    "by": "up to four of workflow, client, model and day, with commas between",
+    "by": "some of workflow, client, model, node, source and day, with commas between",
+    "provider": "a provider's name in lower case, such as openai",
     "name": "1 to 60 letters, digits, spaces or @._-, and begin with a letter or digit",
 }
 _KINDS = {
@@ -45,7 +46,7 @@ def _sentence(error: Mapping[str, Any]) -> str:
     mistake, kind = explain({**error, "loc": error["loc"][1:]}), error["type"]
     cause = mistake.cause.removeprefix("String ").replace(" or ''", " or empty")
     expected = _KINDS.get(kind.partition("_")[0])
-    if kind == "string_pattern_mismatch":
+    if kind == "string_pattern_mismatch" and mistake.place in _PATTERNS:
         cause = f"should be {_PATTERNS[mistake.place]}"
     elif expected:
         cause = f"should be {expected}"
