@@ -10,7 +10,6 @@ from benchmarks.cloud import Cloud
 from benchmarks.function import Function
 from runcap.aws_services import AwsServices
 from runcap.domain.config import Config
-from runcap.domain.executions import ExecutionSnapshot
 from runcap.domain.log import read_log
 from runcap.domain.money import DOLLAR
 from runcap.domain.secrets import Secrets
@@ -97,10 +96,7 @@ class Stack(ExitStack):
         return execution
 
     def begin_run(self, execution):
-        at, workflow = execution.started_at, execution.workflow.id
-        return run_assignment.assign(
-            self.app, self.app.n8n, ExecutionSnapshot(execution.id, "running", workflow, "webhook", at, at)
-        )
+        return run_assignment.assign(self.app, self.app.n8n, self.app.n8n.find(execution.id))
 
     def priced_step(self, execution):
         """What an Agent's log would charge."""

@@ -435,3 +435,27 @@ def test_another_workflows_webhook_is_warned_of_and_never_called(make_rig):
     rig.advance(3)
     run = rig.run(rig.launch("flow"))
     assert (run["state"], run["cause"], rig.engine.history) == ("failed", warning, [])
+
+
+def test_sweeps_do_not_read_a_live_run_that_has_nothing_to_prove(rig):
+    execution = rig.start("flow", definition=[logs()])
+    rig.deliver_timer = lambda body: None
+    rig.log_step(execution)
+    rig.calls.clear()
+    rig.advance(180)
+    assert rig.n8n_calls(f"/executions/{execution.id}") == []
+
+
+def test_sweeps_do_not_keep_reading_a_live_run_whose_nodes_n8n_does_not_show(rig):
+    execution = rig.start("flow", definition=[model("One", "key"), model("Two", "other")])
+    rig.chat(execution)
+    rig.n8n.fault = lambda asked: (
+        reply(500, {}) if "/workflows/" in asked.path or "includeData" in asked.query else None
+    )
+    rig.advance(120)
+    rig.calls.clear()
+    rig.advance(180)
+    assert (rig.n8n_calls(f"/executions/{execution.id}"), rig.run(execution)["cost_basis"]) == (
+        [],
+        "at_least",
+    )

@@ -63,6 +63,12 @@ class Coverage(BaseModel):
     unmetered: list[str] = Field(default_factory=list)  # the first few such nodes, by name
     # Before the first check, it is enough that the tally has a mark of each group. None if nothing is.
     awaited: list[list[str]] | None = None
+    marks_tried: int | None = None  # at the last check that n8n gave no definitions for
+
+    def needs_check(self, marks: frozenset[str]) -> bool:
+        """While the run is live. Each check is a call to n8n, and its end has one anyway."""
+        has_nothing_to_prove = self.awaited == []
+        return not has_nothing_to_prove and len(marks) not in (self.marks_checked, self.marks_tried)
 
     def is_whole(self, marks: frozenset[str]) -> bool:
         """Whether each paid node is known to pass the gate or to log."""
@@ -328,7 +334,7 @@ class Run(BaseModel):
     @property
     def awaits_coverage_check(self) -> bool:
         """Its calls have shown something since its nodes were last judged."""
-        is_outdated = self.coverage is not None and self.coverage.marks_checked != len(self.tally.marks)
+        is_outdated = self.coverage is not None and self.coverage.needs_check(self.tally.marks)
         return is_outdated and self.workflow is not None and self.has_called
 
     @property

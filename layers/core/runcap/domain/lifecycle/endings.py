@@ -77,7 +77,10 @@ def reopen(run: Run, now: int, why: str) -> None:
 
 def record_coverage(run: Run, now: int, coverage: Coverage | None) -> None:
     """Keep the result of a check of its nodes. A check that had none leaves the last."""
-    run.coverage = coverage or run.coverage
+    if coverage:
+        run.coverage = coverage
+    elif run.coverage:
+        run.coverage = run.coverage.model_copy(update={"marks_tried": len(run.tally.marks)})
 
 
 def renew(run: Run, now: int) -> None:
