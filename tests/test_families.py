@@ -400,3 +400,40 @@ def test_a_step_that_moves_to_a_reused_ids_run_is_not_left_in_the_old_tally_by_t
     rig.log_step(new)
     rig.advance(10)
     assert [rig.run(each)["cost_consumed"] for each in (old_run, new)] == [0.1, 0.1]
+
+
+def test_a_step_that_is_half_moved_to_its_parent_counts_once_in_reports_and_budgets(make_rig):
+    rig = make_rig("budgets: [{period: day, max_cost: 5}]")
+    root = rig.start()
+    child = rig.engine.start("flow", mode="integrated", parent=root)
+    n8n_down(rig)
+    rig.log_step(child)
+    rig.advance(3)
+
+    def crash_as_it_is_marked_moved(service, operation, request, do):
+        if operation == "update_item" and '"moved":true' in str(request):
+            raise Crash
+        return do()
+
+    rig.io = crash_as_it_is_marked_moved
+    n8n_down(rig, False)
+    rig.advance(130)
+    assert rig.run(root)["cost_consumed"] == 0.1
+    assert [row["cost"] for row in rig.get("/reports")] == [0.1]
+    assert rig.get("/budgets")[0]["cost_consumed"] == 0.1
+
+
+def test_a_gate_call_is_described_though_n8n_deletes_its_parent_meanwhile(make_rig):
+    rig = make_rig("workflows: {parent: {webhook: parent}}")
+    root = rig.start("parent")
+    rig.engine.add("child", nodes.request(HOUR))
+    child = rig.engine.start("child", mode="integrated", parent=root)
+    rig.advance(1)
+
+    def delete_it_once_it_has_been_read(request):
+        if len(rig.n8n_calls(f"/executions/{root.id}")) > 1:
+            rig.engine.executions.pop(root.id, None)
+
+    rig.n8n.fault = delete_it_once_it_has_been_read
+    assert rig.chat(child).status_code == 200
+    assert rig.run(child)["workflow_id"] is not None

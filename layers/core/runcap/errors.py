@@ -57,6 +57,10 @@ class N8nUnreachable(N8nUnknown):
     """n8n is down, slow or overloaded, so asking again may work."""
 
 
+class N8nChanged(N8nUnknown):
+    """n8n deleted something between two questions. Asking afresh will get an answer."""
+
+
 class ProviderUnreachable(RuncapError):
     """The request never left for the provider, so it cost nothing."""
 

@@ -88,6 +88,7 @@ class Step(BaseModel):
     likeness: str | None = None
     was_lost: bool = False  # its hold expired, so that its charge is no sign of life
     moved: bool = False  # it belongs to another run, which has a copy
+    moved_from: str | None = None  # on that copy, the run that had it
     lacks_payloads: bool = False  # though its run keeps them, or may come to
     correction: Correction | None = None
 

@@ -75,7 +75,8 @@ def charge(app: Services, run: Run, step: Step, label: str | None = None) -> Run
         if home.id != run.id:
             # After a reset, a key that the old run has counted is a coincidence, and that step stays.
             stays = counted and not run.merged_into
-            copy = app.ledger.store(home, _as_part_of(home, step if stays else stored))
+            arriving = step if stays else stored.model_copy(update={"moved_from": run.id})
+            copy = app.ledger.store(home, _as_part_of(home, arriving))
             if not stays:
                 app.ledger.mark_moved(run.id, stored)
             if not stays and not run.merged_into:

@@ -68,6 +68,13 @@ def post(app: Services, steps: list[StoredStep], runs: list[Run]) -> list[Postin
         summed_from = run.created_at if run and has_spilled(run, step) else None
         return Posting(run_id, step, local_day(step.at, zone), expires, summed_from)
 
+    # An original leaves the reports before its copy enters, or a budget could catch up with both.
+    originals = [
+        posting(step.moved_from, step.model_copy(update={"moved": True}), expires)
+        for _, step, expires in steps
+        if step.moved_from
+    ]
+    _post(app, originals)
     postings = [posting(*each) for each in steps]
     _post(app, postings)
     return postings

@@ -13,7 +13,7 @@ from runcap.domain.limits import provisional_terms
 from runcap.domain.run import Run
 from runcap.domain.terms import Terms
 from runcap.domain.timing import Timer
-from runcap.errors import N8nUnknown, Unavailable
+from runcap.errors import N8nChanged, N8nUnknown, Unavailable
 from runcap.services import Services
 from runcap.store.layout import expiry
 from runcap.usecases import clients, run_coverage
@@ -200,7 +200,7 @@ def _launched_run(app: Services, n8n: "N8n", root: ExecutionSnapshot, label: str
         return run
     origin = origin_of(app, n8n, root)
     if origin is None:
-        raise N8nUnknown(f"n8n stopped showing execution {root.id} while runcap was reading it.")
+        raise N8nChanged(f"n8n stopped showing execution {root.id} while runcap was reading it.")
     return _run_awaiting(app, root, origin.launched_run)
 
 

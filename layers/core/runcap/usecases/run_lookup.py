@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from runcap.domain.executions import ExecutionLink
 from runcap.domain.run import Run
 from runcap.domain.units import MINUTE, SECOND
-from runcap.errors import Invalid, N8nUnknown, N8nUnreachable, Unavailable
+from runcap.errors import Invalid, N8nChanged, N8nUnknown, N8nUnreachable, Unavailable
 from runcap.services import Services
 from runcap.usecases import run_assignment
 from runcap.usecases.timers import tell_reconciler
@@ -59,6 +59,7 @@ def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: boo
     """Put the execution in its run, if n8n describes it in time."""
     is_worth_waiting = at_gate and not app.cache.controls().n8n.is_down and not app.cache.n8n_is_silent()
     deadline = app.now() + (GATE_PATIENCE if is_worth_waiting else PATIENCE)
+    has_seen_a_change = False
     while True:
         time_left = deadline - app.now()
         n8n = app.n8n.within(time_left, each=time_left)
@@ -72,8 +73,10 @@ def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: boo
                 app.cache.remember_n8n_is_silent()
                 return False
             app.sleep(app.random.randint(PATIENCE // 4, PATIENCE))
-        except N8nUnknown:
-            return False
+        except N8nUnknown as error:
+            if not isinstance(error, N8nChanged) or has_seen_a_change:
+                return False
+            has_seen_a_change = True
         else:
             if snapshot is None and must_exist:
                 raise Invalid(

@@ -17,7 +17,8 @@ def absorb(app: Services, run: Run) -> Run:
         within = link.sub_workflows if link and link.run == run.id else None
         for step in app.ledger.steps(provisional.id):
             if not step.moved:
-                run = metering.charge(app, run, step.model_copy(update={"within": within or step.within}))
+                copy = step.model_copy(update={"within": within or step.within, "moved_from": provisional.id})
+                run = metering.charge(app, run, copy)
                 app.ledger.mark_moved(provisional.id, step)
         _move_result(app, provisional, run)
         app.runs.change(provisional, partial(lifecycle.finish_merge, now=app.now()))
