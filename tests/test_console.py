@@ -657,6 +657,7 @@ def test_a_test_alert_says_which_channel_took_it(local, operator):
         Server(lambda request: reply(next(statuses), {})) as slack,
         patch.object(local.stack.app.cache.secrets(), "alert_webhook", slack.url),
     ):
+        assert "Webhook set" in operator.get("/setup").text
         for outcome in ("took", "did not take"):
             text = operator.post("/alerts/test").text
             assert (f"The alert webhook {outcome} the test alert." in text, "SNS" in text) == (True, False)
