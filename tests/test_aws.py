@@ -74,3 +74,52 @@ def test_a_silent_connection_to_a_provider_is_probed_before_a_nat_would_drop_it(
 
 def test_the_cli_has_what_botocore_needs_for_the_credentials_of_aws_login():
     assert compat.HAS_CRT
+
+
+def dynamodb_calls(rig, *operations):
+    return [request for service, each, request in rig.calls if service == "dynamodb" and each in operations]
+
+
+def test_first_sight_of_a_run_takes_six_calls_to_dynamodb_at_most(make_rig):
+    rig = make_rig(sweeps=False)
+    rig.log_step(rig.start())
+    rig.advance(10)
+    execution = rig.start()
+    rig.calls.clear()
+    rig.log_step(execution)
+    assert len([each for each in rig.calls if each[0] == "dynamodb"]) <= 6
+
+
+def test_an_uneventful_run_has_its_whole_trail_and_no_write_for_it(rig):
+    execution = rig.start("flow", rig.chat)
+    rig.advance(30)
+    assert [each["kind"] for each in rig.events(execution)] == ["execution_joined", "n8n_answer", "ended"]
+    assert "EVENT#" not in rig.stored_text()
+
+
+def test_stopping_many_families_reads_keys_in_step_with_their_number(make_rig):
+    def keys_read(families):
+        rig = make_rig("defaults: {max_time: 20}", sweeps=False)
+        rig.engine.add("child", nodes.charge("dime"), nodes.request(HOUR))
+        for _ in range(families):
+            rig.engine.start("child", mode="integrated", parent=rig.start())
+        rig.advance(30)
+        assert {each.status for each in rig.engine.history} == {"canceled"}
+        return str(dynamodb_calls(rig, "batch_get_item")).count("EXECUTION#")
+
+    assert keys_read(40) <= 4.5 * keys_read(10)
+
+
+def test_executions_that_were_waiting_before_a_run_began_cost_it_no_calls(make_rig):
+    def calls_to_n8n(waiting):
+        rig = make_rig(sweeps=False)
+        rig.engine.add("patient", nodes.wait(HOUR))
+        for _ in range(waiting):
+            rig.engine.start("patient")
+        rig.advance(1)
+        execution = rig.start("flow", rig.chat)
+        rig.advance(30)
+        assert rig.run(execution)["state"] == "completed"
+        return len(rig.n8n_calls())
+
+    assert calls_to_n8n(600) == calls_to_n8n(0)

@@ -437,3 +437,22 @@ def test_a_gate_call_is_described_though_n8n_deletes_its_parent_meanwhile(make_r
     rig.n8n.fault = delete_it_once_it_has_been_read
     assert rig.chat(child).status_code == 200
     assert rig.run(child)["workflow_id"] is not None
+
+
+def test_a_parent_that_is_hidden_for_a_moment_is_not_taken_for_an_unsaved_root(rig):
+    failed = rig.start()
+    rig.log_step(failed)
+    rig.finish(failed, "error")
+    retry, child_workflow = rig.engine.retry(failed), rig.engine.add("child", nodes.request(10**9))
+    child = rig.engine.start("child", mode="integrated", parent=retry)
+    rig.advance(0.1)
+
+    def hide_both_once_the_child_is_read(request):
+        if request.path.endswith(f"/executions/{retry.id}"):
+            failed.workflow.hidden = child_workflow.hidden = True
+
+    rig.n8n.fault = hide_both_once_the_child_is_read
+    rig.log_step(child)
+    rig.n8n.fault, failed.workflow.hidden, child_workflow.hidden = lambda request: None, False, False
+    rig.advance(70)
+    assert [run["steps"] for run in rig.get("/runs")] == [2]

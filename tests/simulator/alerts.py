@@ -30,14 +30,15 @@ class Alerts:
 
     def _written(self, old, new):
         key = new["pk"]["S"], new["sk"]["S"]
-        is_pending = new.get("phase") == {"S": "alert"} or "unfiled" in new
+        unfiled = [json.loads(entry.partition(" ")[2]) for entry in new.get("unfiled", {}).get("SS", ())]
+        # An ended run may keep its last events on its record, but never an alert.
+        awaits_filing = any(event.get("alert") or "closed" not in new for event in unfiled)
+        is_pending = new.get("phase") == {"S": "alert"} or awaits_filing
         (self._pending.add if is_pending else self._pending.discard)(key)
         if key[1] == "RUN":
             before, run = json.loads(old["doc"]["S"]) if old else {}, json.loads(new["doc"]["S"])
             stop = run.get("stop", {})
-            said = {
-                json.loads(entry.partition(" ")[2])["text"] for entry in new.get("unfiled", {}).get("SS", ())
-            }
+            said = {event["text"] for event in unfiled}
             # The stop of one end user raises no alert of its own.
             is_for_one_user = "by this end user" in stop.get("text", "")
             if (

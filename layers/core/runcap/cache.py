@@ -80,6 +80,7 @@ class WarmCache:
         self._runs = ExpiringMap[tuple[ExecutionLink, Run]](now, 30 * SECOND, size=200)
         self._origins = ExpiringMap[Origin](now, DAY)
         self._unwatched = ExpiringMap[list[Ancestor]](now, DAY)
+        self._children = ExpiringMap[str](now, 10 * MINUTE)
         self._refusals = ExpiringMap[str](now, DAY)
         self._n8n_is_silent = ExpiringMap[bool](now, 30 * SECOND)
         self._lingering_nodes = ExpiringMap[list[LingeringNode]](now, DAY, size=1000)
@@ -256,6 +257,15 @@ class WarmCache:
     def remember_unwatched(self, snapshot: ExecutionSnapshot, lineage: list[Ancestor]) -> None:
         """Spare n8n the tracing of someone else's sub-workflow at every sweep."""
         self._unwatched.put(lineage, snapshot.fingerprint)
+
+    def run_of_child(self, listed: ExecutionSnapshot) -> str | None:
+        """The run that a sub-workflow is linked to, which never changes."""
+        return self._children.get(listed.fingerprint)
+
+    def remember_child(self, listed: ExecutionSnapshot, run_id: str) -> None:
+        """Spare the stop of each other family the reading of this link."""
+        if listed.started_at:  # until then, its fingerprint could be another's
+            self._children.put(run_id, listed.fingerprint)
 
     def write_once(self, name: object, write: Callable[[], object]) -> None:
         """Make a small write that is safe to repeat, unless this function has made it within the hour."""

@@ -8,6 +8,7 @@ from runcap import telemetry
 from runcap.aws import timers
 from runcap.aws.expressions import decode
 from runcap.aws_services import AwsServices
+from runcap.domain.units import SECOND
 from runcap.usecases import alerts, follow_up, ledger_changes, reconciler, sweep
 
 LambdaEvent = Mapping[str, Any]
@@ -27,7 +28,7 @@ def reconcile(app: AwsServices, event: LambdaEvent) -> None:
         timers.chain.set(timers.Chain(timer["hops"], timer.get("until")))
         # Most runs end long before their deadline's timer comes.
         if timer["due"] > app.now() and follow_up.is_live(app, timer["run"]):
-            app.sleep(min(timer["due"] - app.now(), 2 * timers.LEAD))
+            app.sleep(min(timer["due"] - app.now(), timers.LEAD + SECOND))
         if not timer.get("spare") or follow_up.is_spare_timer_needed(app, timer["run"]):
             reconciler.reconcile(app, timer["run"])
 

@@ -9,8 +9,9 @@ from runcap.domain.timing import Timer
 from runcap.domain.units import MINUTE, SECOND
 
 MAX_DELAY = 15 * MINUTE
-# SQS is not punctual, so an exact message comes early and its handler sleeps the rest.
-LEAD = 5 * SECOND
+# SQS is not punctual, so an exact message comes early and its handler sleeps the rest. A longer sleep
+# would keep other timers from the few functions that they may have.
+LEAD = SECOND
 # Lambda drops a chain of about 16 invocations as a loop. Ours ends sooner, and the sweep starts another.
 MAX_HOPS = 12
 

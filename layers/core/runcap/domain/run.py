@@ -89,6 +89,7 @@ class Run(BaseModel):
     untraced: bool = False  # n8n saved too few of its ancestors to show whether it is part of another run
     collects_until: int | None = None  # it has no execution, and only collects gate calls that have none
     launch: Launch | None = None
+    began_as: str | None = None  # its first execution, if it had that from its first write
     end_users: dict[str, EndUser] = Field(default_factory=dict)  # by the `per` of each budget that has asked
     executions: list[Execution] = Field(default_factory=list)
     forgotten: int = 0  # ended children dropped from `executions`

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from runcap.domain.config import Entry
+from runcap.domain.units import DAY, MINUTE, SECOND
 
 
 class Terms(BaseModel):
@@ -15,10 +16,11 @@ class Terms(BaseModel):
     observe: bool = False
     client: str | None = None
     keep_payloads: bool = False
-    grace: int
-    settle: int
-    long_settle: int
-    retention: int
+    # The usual values, which a record leaves out. They are part of the stored format, so they never change.
+    grace: int = 30 * SECOND
+    settle: int = 5 * SECOND
+    long_settle: int = 5 * MINUTE
+    retention: int = 30 * DAY
 
     @classmethod
     def of(cls, entry: Entry, retention: int) -> Self:

@@ -109,13 +109,21 @@ class N8n:
         body_of(reply, "execution:stop")
         return True
 
-    def live(self, **filters: str) -> dict[str, ExecutionSnapshot]:
-        """Every execution that is queued, running or waiting."""
+    def live(self, waiting_from: int = 0, **filters: str) -> dict[str, ExecutionSnapshot]:
+        """Every execution that is queued or running, and those that wait whose id is this or later."""
+
+        def waiting() -> Iterator[ExecutionSnapshot]:
+            listing = self.executions(status="waiting", **filters)
+            return takewhile(lambda listed: int(listed.id) >= waiting_from, listing)
+
         # An execution that wakes during the listing is in the first `waiting` page or in `running`.
         # One that falls asleep is in `running` or in the second.
-        found = self._queued(**filters)
-        for status in ("waiting", "running", "waiting"):
-            found += self.executions(status=status, **filters)
+        found = [
+            *self._queued(**filters),
+            *waiting(),
+            *self.executions(status="running", **filters),
+            *waiting(),
+        ]
         return {each.id: each for each in found}
 
     def _queued(self, **filters: str) -> list[ExecutionSnapshot]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from runcap.errors import Throttled, Unavailable
 from runcap.store.writes import ABSENT, Change, Condition, Item, ItemKey, Put, Update, Write, any_of, equals
 
-FORMAT = 4
+FORMAT = 5
 MAX_ATTEMPTS = 30  # of a write that keeps losing to other writers
 MAX_ITEM_BYTES = 400 * 1024
 MAX_PARTITION_KEY_BYTES = 2048

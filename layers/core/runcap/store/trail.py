@@ -2,10 +2,12 @@
 
 An event is first stored on the run's own record, by the write that makes its change, so that no crash can
 part the two. It is *filed* afterwards: copied to an item of its own, and taken off the record.
+An ended run's record is written no more, so its last few events stay there.
 """
 
 from collections.abc import Collection
 
+from runcap.domain import lifecycle
 from runcap.domain.audit import AuditEvent
 from runcap.domain.run import Run
 from runcap.store.layout import PENDING_ALERT, born, expiry, parts_of, run_key
@@ -18,6 +20,7 @@ from runcap.store.writes import (
 
 _PREFIX = "EVENT#"
 EVENTS_SEARCHED = 100
+MAX_LEFT_ON_AN_ENDED_RUN = 4
 
 
 def unfiled_entries(run: Run, revision: int) -> set[str]:
@@ -41,6 +44,18 @@ def _can_be_long(run: Run) -> bool:
 def has_unfiled_alert(run: Run) -> bool:
     """Whether the run's record holds an alert that is not on its way yet."""
     return any(event.alert for event in _parse(run.unfiled).values())
+
+
+def needs_filing(run: Run) -> bool:
+    """Whether its record has events that should leave it."""
+    if run.closed:
+        return len(run.unfiled) > MAX_LEFT_ON_AN_ENDED_RUN or has_unfiled_alert(run)
+    return bool(run.unfiled)
+
+
+def _on_record(run: Run) -> dict[str, AuditEvent]:
+    first = lifecycle.first_event(run)
+    return _parse(run.unfiled) | ({born(first.at, "0"): first} if first else {})
 
 
 class Trail:
@@ -81,7 +96,7 @@ class Trail:
         after = _PREFIX + cursor if cursor else ""
         items, last = self._table.page(parts_of(run.id), prefix=_PREFIX, after=after, limit=limit)
         events = {i["sk"].removeprefix(_PREFIX): AuditEvent.model_validate_json(i["doc"]) for i in items}
-        for position, event in _parse(run.unfiled).items():
+        for position, event in _on_record(run).items():
             is_on_a_later_page = last is not None and _PREFIX + position > last
             if position > cursor and not is_on_a_later_page:
                 events[position] = event

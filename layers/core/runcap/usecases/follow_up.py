@@ -8,6 +8,7 @@ from runcap.domain.steps import Step
 from runcap.domain.timing import Timer
 from runcap.domain.units import SECOND
 from runcap.services import Services
+from runcap.store.trail import needs_filing
 from runcap.usecases import metering
 from runcap.usecases.timers import set_timer, tell_reconciler
 
@@ -20,7 +21,8 @@ def file_events(app: Services, run_ids: Iterable[str]) -> None:
     for run in app.runs.get_many(run_ids, unreadable=lambda run_id: None):  # the sweep reports those
         if run.unfiled and run.stop and timing.awaits_first_stop(run):
             set_timer(app, run, Timer(run.stop.force_at + SPARE_TIMER_AFTER, spare=True))
-        app.trail.file(run)
+        if needs_filing(run):
+            app.trail.file(run)
 
 
 def is_live(app: Services, run_id: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from runcap.domain.steps import Step
 from runcap.services import Services
 from runcap.store.runs import parse_run
+from runcap.store.trail import needs_filing
 from runcap.store.writes import Item
 from runcap.telemetry import logger
 from runcap.usecases import follow_up, rollup, run_listing
@@ -21,7 +22,7 @@ def is_of_interest(item: Item) -> bool:
 
 def take_in(app: Services, items: Iterable[Item]) -> None:
     """Act on a batch of items, each as a write left it: new steps, new events and ended runs."""
-    steps, runs, with_events = [], {}, set[str]()
+    steps, runs = [], {}
     for item in items:
         try:
             if _is_a_step(item):
@@ -29,12 +30,10 @@ def take_in(app: Services, items: Iterable[Item]) -> None:
                 steps.append(rollup.StoredStep(run_id, step, item["expires"]))
             elif is_of_interest(item):
                 runs[item["pk"], "closed" in item] = parse_run(item)  # its last copy, live and ended
-                with_events.update([item["pk"].removeprefix("RUN#")] if "unfiled" in item else [])
         except (ValueError, KeyError):
             # Failing would have it tried again and again, and hold up every budget behind it.
             logger().error("A record cannot be read", pk=item["pk"], sk=item["sk"])
-    follow_up.file_events(app, sorted(with_events))
+    newest = {run.id: run for run in sorted(runs.values(), key=lambda run: run.revision)}.values()
+    follow_up.file_events(app, sorted(run.id for run in newest if needs_filing(run)))
     rollup.roll_up(app, steps, [run for run in runs.values() if run.closed])
-    run_listing.keep_listed(
-        app, {run.id: run for run in sorted(runs.values(), key=lambda run: run.revision)}.values()
-    )
+    run_listing.keep_listed(app, newest)

@@ -14,9 +14,12 @@ Links = Mapping[str, ExecutionLink]
 
 
 class LiveExecutions:
-    """One complete listing, or the trouble that prevented it. The sweep shares it between runs."""
+    """One complete listing, or the trouble that prevented it. The sweep shares it between runs.
 
-    def __init__(self, app: Services) -> None:
+    One that is `only_for` a run leaves out the waiting executions from before it, which can be thousands.
+    """
+
+    def __init__(self, app: Services, only_for: Run | None = None) -> None:
         self._app = app
         self.began_at = app.now()
         self.trouble: str | None = None
@@ -27,7 +30,7 @@ class LiveExecutions:
         try:
             # A `crashed` one may be live, and be marked so or end meanwhile. So those are listed twice.
             self._crashed_before = app.n8n.with_status("crashed")
-            live = app.n8n.live()
+            live = app.n8n.live(min(int(each.id) for each in only_for.executions) if only_for else 0)
             self._cut_short = {status: app.n8n.with_status(status) for status in ("crashed", "canceled")}
             self.by_id = live
         except N8nUnknown as error:
@@ -78,11 +81,17 @@ class LiveExecutions:
         return [each for each in later if each.has_relative and run.execution(each.id) is None]
 
     def _trace(self, untraced: list[ExecutionSnapshot]) -> None:
+        cache = self._app.cache
+        known = {each.id: run_id for each in untraced if (run_id := cache.run_of_child(each))}
+        self._run_ids |= known
+        untraced = [each for each in untraced if each.id not in known]
         links = self.links_of(untraced)
         for listed in untraced:
             link = links.get(listed.id)
             if link and link.is_listed_as(listed):
                 self._run_ids[listed.id] = link.run
+                if link.role == "child":
+                    cache.remember_child(listed, link.run)
             else:
                 run = self.adopt(listed, links)
                 self._run_ids[listed.id] = run.id if run else None

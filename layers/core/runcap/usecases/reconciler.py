@@ -112,7 +112,7 @@ class _Pass:
         self.run = self.app.runs.get(self.run.id) or self.run
 
     def _listing(self) -> LiveExecutions:
-        return self._shared_listing or LiveExecutions(self.app)
+        return self._shared_listing or LiveExecutions(self.app, self.run)
 
     def _identify(self) -> None:
         app, execution, named = self.app, self.run.executions[0], self.run.named_workflow
@@ -230,7 +230,7 @@ class _Pass:
         listing = self._listing()
         family = listing.family(seen) or listing.unrecorded_doubts(seen)
         if not family and listing.has_lost_track:  # that one may have been ours, and have started another
-            family = LiveExecutions(app).family(seen)
+            family = LiveExecutions(app, seen).family(seen)
         for listed in family[:MAX_LIVE_EXECUTIONS]:
             self._adopt(listed.id)
         if family:

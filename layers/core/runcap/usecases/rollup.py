@@ -12,6 +12,7 @@ from runcap.domain.run import Run
 from runcap.domain.spend import History
 from runcap.domain.steps import Step
 from runcap.domain.text import digest
+from runcap.domain.units import MINUTE
 from runcap.errors import Unstorable
 from runcap.services import Services
 from runcap.store.ledger import has_spilled
@@ -55,8 +56,10 @@ def roll_up(app: Services, steps: list[StoredStep], ended: list[Run]) -> None:
         run_listing.keep_listed(app, runs)
     for run in ended:
         _add_to_history(app, run)
-    if any(run.outcome for run in ended):
-        app.run_lists.add_just_ended([run for run in ended if run.outcome])
+    # A short run that has just ended is among the newest anyway.
+    long_runs = [run for run in ended if run.outcome and (run.ended_at or 0) - run.created_at > MINUTE]
+    if long_runs:
+        app.run_lists.add_just_ended(long_runs)
 
 
 def post(app: Services, steps: list[StoredStep], runs: list[Run]) -> list[Posting]:

@@ -4,6 +4,7 @@ The link from a root execution is the one conditional write that decides which r
 Every other write here can be repeated, so whoever comes next finishes what a crash left.
 """
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +23,7 @@ from runcap.usecases.timers import set_timer, tell_reconciler
 if TYPE_CHECKING:
     from runcap.n8n.client import N8n
 
+_RUN_ID = re.compile(r"r[0-9a-f]{16}")
 MAX_RACES = 5
 MAX_DEPTH = 1000
 MAX_WITHIN = 10  # the nearest sub-workflows above a step, whose budgets and pauses cover it
@@ -59,6 +61,13 @@ class _Member(NamedTuple):
         return self.link is not None and self.link.run == run.id
 
 
+class Assignment(NamedTuple):
+    """An execution's link, and the run that it leads to."""
+
+    link: ExecutionLink
+    run: Run
+
+
 def new_run_id(app: Services) -> str:
     """A random id."""
     return f"r{app.random.getrandbits(64):016x}"
@@ -78,8 +87,28 @@ def assign(
     no run and no configured workflow is left alone, and the result is None. So it is for a
     sub-workflow that n8n stops showing before it has named its parent.
     """
-    for _ in range(MAX_RACES):
-        lineage, run = _trace(app, n8n, snapshot)
+    assigned = _assign(app, n8n, snapshot, app.links.get(snapshot.id), label, only_if_watched=only_if_watched)
+    return assigned.run if assigned else None
+
+
+def assign_caller(
+    app: Services, n8n: "N8n", snapshot: ExecutionSnapshot, link: ExecutionLink | None, label: str | None
+) -> Assignment | None:
+    """As `assign`, for an execution that is calling runcap, and whose link has just been looked for."""
+    return _assign(app, n8n, snapshot, link and app.links.get(snapshot.id), label, only_if_watched=False)
+
+
+def _assign(
+    app: Services,
+    n8n: "N8n",
+    snapshot: ExecutionSnapshot,
+    stored_link: ExecutionLink | None,
+    label: str | None,
+    *,
+    only_if_watched: bool,
+) -> Assignment | None:
+    for attempt in range(MAX_RACES):
+        lineage, run = _trace(app, n8n, snapshot, app.links.get(snapshot.id) if attempt else stored_link)
         top = lineage[0]
         if run is None and len(lineage) == 1 and top.is_untraceable:
             return None
@@ -116,13 +145,15 @@ def origin_of(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> Origin 
     return app.cache.origin(snapshot, fetch=lambda: n8n.origin(snapshot.id))
 
 
-def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list[_Member], Run | None]:
+def _trace(
+    app: Services, n8n: "N8n", snapshot: ExecutionSnapshot, link: ExecutionLink | None
+) -> tuple[list[_Member], Run | None]:
     """Walk up to the first execution that has a run, or to the root. The lineage is from the top down."""
     lineage: list[_Member] = []
     above: list[Ancestor] = []
     is_untraceable = False
     for _ in range(MAX_DEPTH):
-        member, run = _stored_for(app, snapshot)
+        member, run = _with_its_run(app, _Member(snapshot, link))
         lineage.insert(0, member._replace(is_untraceable=is_untraceable))
         # One that became a root for want of knowing better joins the family that its child knows of.
         is_misplaced = run and above and member.was_never_described and len(run.executions) == 1
@@ -138,18 +169,18 @@ def _trace(app: Services, n8n: "N8n", snapshot: ExecutionSnapshot) -> tuple[list
             return lineage, None
         nearest = above.pop(0)
         found = n8n.find(nearest.id)
-        if found is None and nearest.workflow is None:
+        if found is None:
             # n8n says the same while the key sees nothing, and then this raises.
             n8n.workflow(lineage[-1].snapshot.workflow or "")
             found = n8n.find(nearest.id)
         is_untraceable = found is None and nearest.workflow is None
         snapshot = found or _stand_in_for(app, nearest, below=snapshot)
+        link = app.links.get(snapshot.id)
     raise N8nUnknown(f"Execution {snapshot.id} is nested over {MAX_DEPTH} deep. Stop it in n8n.")
 
 
-def _stored_for(app: Services, snapshot: ExecutionSnapshot) -> tuple[_Member, Run | None]:
-    member = _Member(snapshot, app.links.get(snapshot.id))
-    link = member.own_link
+def _with_its_run(app: Services, member: _Member) -> tuple[_Member, Run | None]:
+    snapshot, link = member.snapshot, member.own_link
     run = app.runs.get(link.run) if link else None
     if link is None or run is None:
         return member, None
@@ -205,7 +236,7 @@ def _launched_run(app: Services, n8n: "N8n", root: ExecutionSnapshot, label: str
 
 
 def _run_awaiting(app: Services, root: ExecutionSnapshot, run_id: str | None) -> Run | None:
-    run = app.runs.get(run_id) if run_id else None
+    run = app.runs.get(run_id) if run_id and _RUN_ID.fullmatch(run_id) else None
     if run is None or run.launch is None or run.unsent or run.workflow != root.workflow:
         return None
     recorded = run.execution(root.id)
@@ -242,7 +273,7 @@ def _begin(app: Services, new: Run, root: ExecutionSnapshot, link: ExecutionLink
     now, workflow = app.now(), root.workflow
     assert workflow
     new.id = link.run
-    lifecycle.join(new, now, root, "root")
+    lifecycle.begin(new, now, root)
     run = app.runs.create(new)
 
     def identify(run: Run) -> None:
@@ -264,7 +295,7 @@ def _roles(lineage: list[_Member], top_role: Role) -> list[Role]:
     return roles
 
 
-def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) -> Run | None:
+def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) -> Assignment | None:
     """Add the lineage to the run, and link each member to it. None when a link changed meanwhile."""
     now, members = app.now(), list(zip(lineage, _roles(lineage, top_role), strict=True))
     # A provisional run may not have been written yet, and must not begin on its own afterwards.
@@ -293,18 +324,18 @@ def _join(app: Services, before: Run, lineage: list[_Member], top_role: Role) ->
     for member, role in members:
         if role == "child" and member.snapshot.workflow and member.snapshot.workflow not in within:
             within = [*within, member.snapshot.workflow][-MAX_WITHIN:]
-        if _needs_new_link(member, run):
+        link = member.link
+        if link is None or _is_outdated(link, member.snapshot, run):
             link = _new_link(member.snapshot, role, run, now).model_copy(update={"within": within})
             if not app.links.replace(member.link, link, expiry(run, now)):
                 return None
     _tell_reconciler_of_news(app, before, run)
-    return run
+    assert link  # of the last member, which is the execution that was asked about
+    return Assignment(link, run)
 
 
-def _needs_new_link(member: _Member, run: Run) -> bool:
-    if member.link is None or member.link.run != run.id:
-        return True
-    return member.snapshot.status != "unknown" and not member.link.is_listed_as(member.snapshot)
+def _is_outdated(link: ExecutionLink, snapshot: ExecutionSnapshot, run: Run) -> bool:
+    return link.run != run.id or (snapshot.status != "unknown" and not link.is_listed_as(snapshot))
 
 
 def _tell_reconciler_of_news(app: Services, before: Run, run: Run) -> None:

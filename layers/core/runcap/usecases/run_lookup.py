@@ -9,6 +9,7 @@ from runcap.domain.units import MINUTE, SECOND
 from runcap.errors import Invalid, N8nChanged, N8nUnknown, N8nUnreachable, Unavailable
 from runcap.services import Services
 from runcap.usecases import run_assignment
+from runcap.usecases.run_assignment import Assignment
 from runcap.usecases.timers import tell_reconciler
 
 if TYPE_CHECKING:
@@ -31,17 +32,14 @@ def run_of(
     for _ in range(run_assignment.MAX_RACES):
         link = app.links.get(execution_id)
         run = app.runs.get(link.run) if link else None
-        if link is None or run is None:
-            if has_asked or not _assign(app, execution_id, label, at_gate=at_gate, must_exist=at_gate):
-                _begin_provisional(app, execution_id, link)
-            has_asked = True
-            continue
-        if not has_asked and _may_be_outdated(app, run, at_gate=at_gate):
-            has_asked = True
-            if _assign(app, execution_id, label, at_gate=at_gate, must_exist=False):
-                continue
-        app.cache.remember_run(link, run)
-        return link, run
+        found = Assignment(link, run) if link and run else None
+        if not has_asked and (run is None or _may_be_outdated(app, run, at_gate=at_gate)):
+            has_asked, must_exist = True, at_gate and found is None
+            found = _assign(app, execution_id, link, label, at_gate=at_gate, must_exist=must_exist) or found
+        if found:
+            app.cache.remember_run(*found)
+            return found
+        _begin_provisional(app, execution_id, link)
     raise Unavailable(f"The run of execution {execution_id} keeps changing. Try again.")
 
 
@@ -55,7 +53,15 @@ def _may_be_outdated(app: Services, run: Run, *, at_gate: bool) -> bool:
     return run.trouble is not None or (run.provisional and at_gate)
 
 
-def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: bool, must_exist: bool) -> bool:
+def _assign(
+    app: Services,
+    execution_id: str,
+    link: ExecutionLink | None,
+    label: str | None,
+    *,
+    at_gate: bool,
+    must_exist: bool,
+) -> Assignment | None:
     """Put the execution in its run, if n8n describes it in time."""
     is_worth_waiting = at_gate and not app.cache.controls().n8n.is_down and not app.cache.n8n_is_silent()
     deadline = app.now() + (GATE_PATIENCE if is_worth_waiting else PATIENCE)
@@ -65,24 +71,24 @@ def _assign(app: Services, execution_id: str, label: str | None, *, at_gate: boo
         n8n = app.n8n.within(time_left, each=time_left)
         try:
             snapshot = n8n.find(execution_id)
-            run = run_assignment.assign(app, n8n, snapshot, label=label) if snapshot else None
+            assigned = run_assignment.assign_caller(app, n8n, snapshot, link, label) if snapshot else None
         except N8nUnreachable:
             if not is_worth_waiting:
-                return False
+                return None
             if app.now() + PATIENCE >= deadline:
                 app.cache.remember_n8n_is_silent()
-                return False
+                return None
             app.sleep(app.random.randint(PATIENCE // 4, PATIENCE))
         except N8nUnknown as error:
             if not isinstance(error, N8nChanged) or has_seen_a_change:
-                return False
+                return None
             has_seen_a_change = True
         else:
             if snapshot is None and must_exist:
                 raise Invalid(
                     f"n8n has no execution {execution_id}, or runcap's key for n8n cannot see its workflow."
                 )
-            return run is not None
+            return assigned
 
 
 def _begin_provisional(app: Services, execution_id: str, link: ExecutionLink | None) -> None:

@@ -130,7 +130,7 @@ def _at(app: Services, positions: list[str], limit: int) -> tuple[list[Run], str
 
 def just_ended(app: Services, limit: int) -> list[Run]:
     """The last runs to end, however long ago they began."""
-    newest, _ = app.runs.page(ENDED_STATES, None, "", limit)  # the list trails the ledger by a second or two
+    newest, _ = app.runs.page(ENDED_STATES, None, "", limit)  # the list has only those that lasted
     runs = {run.id: run for run in (*app.runs.get_many(app.run_lists.just_ended()), *newest) if run.outcome}
     return sorted(runs.values(), key=lambda run: run.ended_at or 0, reverse=True)[:limit]
 

@@ -3,7 +3,14 @@
 Use cases pass these to `Runs.change`, and never set a field of a run themselves.
 """
 
-from runcap.domain.lifecycle.answers import has_room_for_children, join, record_answer, record_trouble
+from runcap.domain.lifecycle.answers import (
+    begin,
+    first_event,
+    has_room_for_children,
+    join,
+    record_answer,
+    record_trouble,
+)
 from runcap.domain.lifecycle.doubts import count_doubt, judge_endings, restart_doubt
 from runcap.domain.lifecycle.endings import (
     correct_attested,
@@ -56,6 +63,7 @@ __all__ = [
     "StopAttempt",
     "acts_after_end",
     "attest",
+    "begin",
     "call_refused",
     "check_block",
     "check_confirmation",
@@ -67,6 +75,7 @@ __all__ = [
     "end_on_n8ns_word",
     "fail_unsent",
     "finish_merge",
+    "first_event",
     "give_client",
     "give_up_launch",
     "has_room_for_children",

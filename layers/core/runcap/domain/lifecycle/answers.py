@@ -1,7 +1,7 @@
 """Taking in what n8n says of a run's executions."""
 
 from runcap.domain import wording
-from runcap.domain.audit import N8N
+from runcap.domain.audit import N8N, AuditEvent
 from runcap.domain.executions import MAX_LIVE_EXECUTIONS, WAKING, Execution, ExecutionSnapshot, Role
 from runcap.domain.lifecycle.endings import reopen
 from runcap.domain.lifecycle.stops import request_stop
@@ -67,6 +67,21 @@ def join(run: Run, now: int, snapshot: ExecutionSnapshot, role: Role) -> None:
         run.note(now, "execution_joined", N8N, news)
     record_answer(run, now, snapshot)
     _forget_old_children(run, now)
+
+
+def begin(run: Run, now: int, root: ExecutionSnapshot) -> None:
+    """Give a new run its first execution. The record itself tells of that, so no event is stored."""
+    run.began_as = root.id
+    run.executions.append(Execution(id=root.id, seen_at=now, workflow=root.workflow))
+    record_answer(run, now, root)
+
+
+def first_event(run: Run) -> AuditEvent | None:
+    """The event that `begin` stands for."""
+    if run.began_as is None:
+        return None
+    text = _JOINED["root"].format(run.began_as)
+    return AuditEvent(at=run.created_at, kind="execution_joined", actor=N8N, text=text, run=run.id)
 
 
 def has_room_for_children(run: Run) -> bool:
