@@ -11,10 +11,16 @@ Parameters:
   GateConcurrency:
     Type: Number
     Description: >-
-      The most model calls in flight at once, so that the gate cannot starve the reconciler.
-      0 reserves nothing, as an account with a Lambda concurrency quota of 100 or less requires.
+      The most model calls in flight at once, which Lambda reserves for the gate.
+      0 leaves it to `runcap setup`, which chooses by the account's quota.
     Default: 0
     MinValue: 0
+  GateMemory:
+    Type: Number
+    Description: The gate's memory in MB. Lambda bills it for as long as each model call takes.
+    Default: 256
+    MinValue: 256
+    MaxValue: 3008
   GateStreaming:
     Type: String
     Description: >-
@@ -141,6 +147,7 @@ Resources:
     Type: AWS::Serverless::Function
     Properties:
       CodeUri: functions/gate
+      MemorySize: !Ref GateMemory
       Timeout: 700
       Environment:
         Variables:
@@ -174,6 +181,8 @@ Resources:
           Properties:
             Queue: !GetAtt TimerQueue.Arn
             BatchSize: 1  # any batching window can hold a message for 20 s
+            ScalingConfig:
+              MaximumConcurrency: 50  # `runcap setup` lowers it in a small account
 
   OperatorFunction:
     Type: AWS::Serverless::Function
@@ -671,6 +680,10 @@ Outputs:
     Value: !Ref LedgerTable
   SecretId:
     Value: !Ref Secret
+  GateFunction:
+    Value: !Ref GateFunction
+  ReconcilerFunction:
+    Value: !Ref ReconcilerFunction
   LogGroup:
     Value: !Ref FunctionLogs
   DeadLetterQueueUrl:

@@ -10,10 +10,12 @@ from runcap.aws.dynamodb import DynamoDBTable
 from runcap.domain.units import HOUR
 from runcap.errors import Throttled
 from runcap.services import Services
+from runcap_cli.local import gateway
 from runcap_cli.local.server import Server
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from tests.support.memory_dynamodb import MemoryDynamoDB
+from tests.support.rig import Crash
 
 
 def test_a_function_sleeps_only_for_the_deadline_of_a_live_run(make_rig):
@@ -123,3 +125,78 @@ def test_executions_that_were_waiting_before_a_run_began_cost_it_no_calls(make_r
         return len(rig.n8n_calls())
 
     assert calls_to_n8n(600) == calls_to_n8n(0)
+
+
+def with_gate_slots(rig, slots):
+    rig.app.status.change_controls(lambda controls: setattr(controls, "gate_slots", slots))
+    return rig.start()
+
+
+def test_in_a_small_account_the_gate_turns_away_at_once_what_would_starve_the_rest(rig):
+    execution, rig.providers.latency = with_gate_slots(rig, 3), 10_000
+
+    def call():
+        began_at = rig.world.now()
+        return rig.chat(execution, max_tokens=1000).status_code, rig.world.now() - began_at
+
+    for _ in range(2):
+        assert sorted(rig.world.gather([call] * 8)) == [(200, 10_000)] * 3 + [(429, 0)] * 5
+    assert rig.run(execution)["steps"] == 6
+
+
+def test_a_refused_call_frees_its_slot_and_a_crashed_one_does_in_time(rig):
+    def crash_at_the_provider(service, operation, request, do):
+        if service == "provider":
+            raise Crash
+        return do()
+
+    execution, usual = with_gate_slots(rig, 1), rig.io
+    assert rig.chat(execution, provider="nobody").status_code == 404
+    rig.io = crash_at_the_provider
+    assert rig.chat(execution, max_tokens=1000).status_code == 500
+    rig.io = usual
+    assert rig.chat(execution).status_code == 429
+    rig.advance(13 * 60)
+    assert [rig.chat(execution).status_code for _ in range(2)] == [200, 200]
+
+
+@pytest.fixture
+def on_lambda(rig):
+    """A stack whose operator function knows that it is on AWS, and can reach the gate's URL."""
+    app, send = rig.services_for("functions/operator"), rig.send
+    app.env = app.env.model_copy(update={"aws_lambda_function_name": "operator"})
+
+    def with_the_gate(host, request, timeout):
+        if host != "gate.test":
+            return send(host, request, timeout)
+        return rig.url_fault or gateway.to_response(rig.invoke("functions/gate", gateway.to_event(request)))
+
+    rig.send, rig.url_fault = with_the_gate, None
+    return rig
+
+
+def unreachable(service, operation, request, do):
+    if service == "provider":
+        raise httpx.ConnectError("no route")
+    return do()
+
+
+@pytest.mark.parametrize(
+    ("part", "fault", "failing", "words"),
+    [
+        ("url_fault", None, None, "A free call went through the gate to openai"),
+        ("url_fault", reply(403, {"Message": "Forbidden"}), "gate_call", "Lambda answered 403"),
+        ("io", unreachable, "gate_call", "The provider cannot be reached"),
+        ("deliver_timer", lambda body: None, "timer", "did not reach the reconciler in 20 s"),
+        ("deliver_batch", lambda *_: True, "stream", "did not reach the roll-up function in 20 s"),
+    ],
+)
+def test_doctors_probes_name_the_part_that_fails_and_cost_nothing(on_lambda, part, fault, failing, words):
+    rig, keys = on_lambda, on_lambda.get("/keys")
+    setattr(rig, part, fault)
+    findings = rig.operator.post("/doctor/probes").json()["data"]
+
+    expected = {check: "failed" if check == failing else "ok" for check in ("gate_call", "timer", "stream")}
+    assert {each["check"]: each["status"] for each in findings} == expected
+    assert words in str(findings)
+    assert (rig.providers.bill, rig.get("/runs"), len(rig.get("/keys"))) == (0, [], len(keys))

@@ -225,3 +225,21 @@ def test_each_workflow_has_its_usual_and_worst_figures(rig):
         2,
         7,
     ]
+
+
+@pytest.mark.parametrize("delay", [0, 1, 60])
+def test_a_key_that_a_provisional_run_and_its_parent_both_had_counts_once_in_a_budget(make_rig, delay):
+    budgets = "{period: day, max_cost: 9}, {workflow: flow, period: day, max_cost: 9}"
+    rig = make_rig(f"budgets: [{budgets}]")
+    parent = rig.start()
+    rig.engine.add("child", lambda execution: execution.work(10**9))
+    child = rig.engine.start("child", mode="integrated", parent=parent)
+    rig.log_step(parent, idempotency_key="same")
+    rig.engine.up = False
+    rig.log_step(child, idempotency_key="same")
+    rig.advance(delay)
+    rig.configure(f"budgets: [{budgets}, {{period: month, max_cost: 9}}]")  # which catches up with both
+    rig.engine.up = True
+    rig.advance(130)
+    assert [each["cost_consumed"] for each in rig.get("/budgets")] == [0.1] * 3
+    assert [each["cost"] for each in rig.get("/reports")] == [0.1]

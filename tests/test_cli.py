@@ -16,7 +16,9 @@ from runcap.environment import AwsEnvironment
 from runcap.store.status import Sweep
 from runcap.usecases import configuration
 from runcap.usecases.sweep import sweep
-from runcap_cli.commands import watching
+from runcap.web.views.doctor import StackView
+from runcap_cli.client import OperatorClient
+from runcap_cli.commands import stack_checks, watching
 from runcap_cli.commands.account import Deployment
 from runcap_cli.config_file import load_config, parse_config
 from runcap_cli.local.server import Response, Server
@@ -83,6 +85,8 @@ def account(local, monkeypatch, moto_dynamodb):
         "GateUrl": f"{local.stack.url}/gate/",
         "SettingsTable": "SettingsTable",
         "LedgerTable": "LedgerTable",
+        "GateFunction": "gate",
+        "ReconcilerFunction": "reconciler",
         "SecretId": secret,
     }
     stack = {
@@ -92,15 +96,25 @@ def account(local, monkeypatch, moto_dynamodb):
     }
     limits = {"ConcurrentExecutions": 10, "UnreservedConcurrentExecutions": 10}
     answers = {"DescribeStacks": {"Stacks": [stack]}, "GetAccountSettings": {"AccountLimit": limits}}
+    trigger = {"UUID": "timers", "ScalingConfig": {"MaximumConcurrency": 50}}
+    answers["ListEventSourceMappings"] = {"EventSourceMappings": [trigger]}
+    answers["GetFunctionConcurrency"] = {"ResponseMetadata": {}}
     call_moto = BaseClient._make_api_call
 
     def call(aws, operation, parameters):
+        if operation == "UpdateEventSourceMapping":
+            return trigger.update(parameters)
+        if operation == "PutFunctionConcurrency":
+            limits["UnreservedConcurrentExecutions"] -= parameters["ReservedConcurrentExecutions"]
+            assert limits["UnreservedConcurrentExecutions"] >= 100, "Lambda would refuse this"
+            return answers["GetFunctionConcurrency"].update(parameters)
         if isinstance(answer := answers.get(operation), Exception):
             raise answer
         return answer or call_moto(aws, operation, parameters)
 
     monkeypatch.setattr(BaseClient, "_make_api_call", call)
-    return answers
+    yield answers
+    local.stack.app.status.change_controls(lambda controls: setattr(controls, "gate_slots", None))
 
 
 def stored_secret(account):
@@ -393,10 +407,11 @@ def test_doctor_checks_as_much_of_a_deployed_stack_as_the_credentials_allow(
     monkeypatch.setattr(
         local.stack.app, "env", AwsEnvironment.model_construct(**dict(local.stack.app.env), **on_aws)
     )
+    monkeypatch.setattr(OperatorClient, "probe", lambda _: [])  # this stack has no queue to try
     stack = account["DescribeStacks"]["Stacks"][0]
-    assert statuses() == ["ok", "warning", "warning"]
+    assert statuses() == ["ok", "warning", "failed"]
     stack["StackStatus"], stack["Parameters"][0]["ParameterValue"] = "UPDATE_ROLLBACK_FAILED", "200"
-    account["GetAccountSettings"]["AccountLimit"]["ConcurrentExecutions"] = 1000
+    account["GetFunctionConcurrency"]["ReservedConcurrentExecutions"] = 200
     assert statuses() == ["failed", "ok", "ok"]
     account["GetAccountSettings"] = ClientError({"Error": {"Code": "AccessDenied"}}, "")
     assert statuses() == ["failed", "not_checked", "not_checked"]
@@ -499,3 +514,28 @@ def test_budgets_shows_who_has_spent_most_and_what_is_exempt(runcap, local, conf
 def test_setup_says_how_to_get_past_a_first_deployment_that_rolled_back(runcap, account):
     account["DescribeStacks"]["Stacks"][0] |= {"StackStatus": "ROLLBACK_COMPLETE", "Outputs": []}
     assert "run `sam delete`" in " ".join(runcap("setup").err.split())
+
+
+@pytest.mark.parametrize(
+    ("quota", "reserved", "slots", "timers"),
+    [(10, None, 5, 2), (50, None, 25, 10), (120, None, 60, 24), (150, 50, None, 50), (1000, 200, None, 50)],
+)
+def test_doctor_fails_until_setup_has_shared_out_the_accounts_concurrency(
+    runcap, local, account, monkeypatch, quota, reserved, slots, timers
+):
+    def verdicts():
+        found = stack_checks.check(StackView(name="runcap", region="us-east-1", gate_url=gate_url))
+        return {each.check: each.status for each in found}
+
+    gate_url, limits = f"{local.stack.url}/gate", account["GetAccountSettings"]["AccountLimit"]
+    limits.update(dict.fromkeys(limits, quota))
+    monkeypatch.setenv("N8N_API_KEY", "key")
+    assert verdicts()["gate"] == "failed"
+
+    for _ in range(2):
+        assert f"At most {reserved or slots} model calls and {timers} timers" in runcap("setup").out
+        assert verdicts() == {"stack": "ok", "concurrency": "ok" if reserved else "warning", "gate": "ok"}
+    [trigger] = account["ListEventSourceMappings"]["EventSourceMappings"]
+    assert trigger["ScalingConfig"] == {"MaximumConcurrency": timers}
+    assert account["GetFunctionConcurrency"].get("ReservedConcurrentExecutions") == reserved
+    assert local.stack.app.status.controls().gate_slots == slots

@@ -13,7 +13,7 @@ from runcap import errors
 from runcap.domain.config import Config
 from runcap.web.views.breakdown import BreakdownView
 from runcap.web.views.connections import Connections
-from runcap.web.views.doctor import Diagnosis
+from runcap.web.views.doctor import Diagnosis, FindingView
 from runcap.web.views.recalculation import Recalculated
 from runcap.web.views.runs import EventView, RunDetail, RunView, StepView
 from runcap.web.views.settings import Applied, ConfigView, KeyView, NewKey
@@ -153,6 +153,10 @@ class OperatorClient:
     def diagnose(self) -> Diagnosis:
         """The findings of the checks that the functions make."""
         return self._call(One[Diagnosis], "GET", "/doctor").data
+
+    def probe(self) -> list[FindingView]:
+        """The findings of a try of the gate, the queue and the stream."""
+        return self._call(One[list[FindingView]], "POST", "/doctor/probes").data
 
     def _pages(self, page_type: type[Page[Row]], path: str, most: int, **query: Any) -> list[Row]:
         rows: list[Row] = []

@@ -282,11 +282,32 @@ def test_a_revoked_key_is_refused_by_warm_functions_within_thirty_seconds(stack)
 
 def test_doctor_finds_no_failure(stack):
     stack.configure("defaults: {max_cost: 1}")
+    # A viewer's doctor makes no call to the gate, whose host here is one of AWS's.
+    key = stack.operator.post("/keys", json={"name": "onlooker", "scope": "viewer"}).json()["data"]["key"]
     eventually(lambda: sweep_metrics(stack), PATIENCE, pause=2)
 
-    findings = stack.runcap("doctor", RUNCAP_URL=stack.url, RUNCAP_OPERATOR_KEY=stack.operator_key)
+    findings = stack.runcap("doctor", RUNCAP_URL=stack.url, RUNCAP_OPERATOR_KEY=key)
     statuses = {each["check"]: each["status"] for each in findings}
-    assert [statuses[check] for check in ("stack", "n8n", "scopes", "sweep")] == ["ok"] * 4, findings
+    assert {statuses[check] for check in ("stack", "gate", "n8n", "scopes", "sweep")} == {"ok"}, findings
+    assert statuses["probes"] == "not_checked"
+
+
+def test_doctor_proves_the_gate_the_queue_and_the_stream(stack, provider):
+    def tell_operator(variables):
+        stack.aws.client("lambda").update_function_configuration(
+            FunctionName=stack.resources["OperatorFunction"], Environment={"Variables": variables}
+        )
+        eventually(lambda: stack.get("/connections")["gate_url"] == variables["GATE_URL"].rstrip("/"))
+
+    stack.configure(f"providers: {{openai: {{url: '{provider.url}'}}}}")
+    deployed = stack.function("OperatorFunction")["Environment"]["Variables"]
+    tell_operator(deployed | {"GATE_URL": stack.gate_url.rpartition("/")[0]})
+    try:
+        findings = stack.runcap("doctor", RUNCAP_URL=stack.url, RUNCAP_OPERATOR_KEY=stack.operator_key)
+    finally:
+        tell_operator(deployed)
+    statuses = {each["check"]: each["status"] for each in findings}
+    assert {statuses[check] for check in ("gate_call", "timer", "stream")} == {"ok"}, findings
 
 
 def test_the_operator_function_manages_keys_and_alerts(stack, chat):

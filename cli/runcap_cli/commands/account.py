@@ -14,7 +14,15 @@ from runcap.domain.secrets import Secrets
 from runcap.environment import AwsEnvironment
 from runcap.errors import Invalid, NotFound, Unauthorized, Unavailable
 
-_OUTPUTS = ("ApiUrl", "GateUrl", "SettingsTable", "LedgerTable", "SecretId")
+_OUTPUTS = (
+    "ApiUrl",
+    "GateUrl",
+    "SettingsTable",
+    "LedgerTable",
+    "SecretId",
+    "GateFunction",
+    "ReconcilerFunction",
+)
 _PATIENCE = Config(retries={"mode": "standard", "total_max_attempts": 3}, connect_timeout=5, read_timeout=20)
 
 

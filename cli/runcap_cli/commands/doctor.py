@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 from rich.text import Text
 
+from runcap.errors import Forbidden
 from runcap_cli.commands.connection import api
 from runcap_cli.commands.terminal import AsJson, say, say_json, say_table, styled, working
 
@@ -26,6 +27,8 @@ def doctor(as_json: AsJson = False) -> None:
     with working("Checking the stack, n8n and its workflows"):
         diagnosis = api().diagnose()
     findings = [*map(FindingView.of, stack_checks.check(diagnosis.stack)), *diagnosis.findings]
+    if diagnosis.stack:
+        findings += _probe()
     counts = Counter(finding.status for finding in findings)
     if as_json:
         say_json(findings)
@@ -34,6 +37,17 @@ def doctor(as_json: AsJson = False) -> None:
         say("", ", ".join(f"{counts[status]} {_word(status)}" for status in _STYLES if counts[status]))
     if counts["failed"]:
         raise typer.Exit(1)
+
+
+def _probe() -> list[FindingView]:
+    from runcap.web.views.doctor import FindingView
+
+    try:
+        with working("Trying the gate, the timer queue and the stream"):
+            return api().probe()
+    except Forbidden:
+        text = "The gate, the timer queue and the stream were not tried."
+        return [FindingView(check="probes", status="not_checked", text=text, mend="Use an operator key.")]
 
 
 def _word(status: str) -> str:

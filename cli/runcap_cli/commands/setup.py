@@ -24,16 +24,18 @@ def setup(
     region: Annotated[str | None, typer.Option(envvar="AWS_REGION", help="The stack's region.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """After `sam deploy`: store n8n's key, make the first keys, and print what to paste.
+    """After `sam deploy`: store n8n's key, share out Lambda's concurrency, and print the first keys.
 
     It uses your AWS credentials. Run it again to rotate n8n's key, or for a new operator key.
     """
     from runcap_cli.commands.account import Deployment, translated
+    from runcap_cli.commands.concurrency import Concurrency
 
     with translated():
         deployment = Deployment(stack, region)
         secrets = _updated(deployment.stored_secrets())
         deployment.store_secrets(secrets)
+        shares = Concurrency(deployment).share_out()  # before the keys, which a failure would lose
         keys = _make_keys(deployment)
     gate = deployment.outputs["GateUrl"].rstrip("/")
     values = {
@@ -46,6 +48,7 @@ def setup(
     if as_json:
         say_json(values)
     else:
+        say(shares.text)
         _instruct(values)
 
 

@@ -93,6 +93,7 @@ class WarmCache:
         self._counters = ExpiringMap[int](now, 2 * SECOND)
         self._asked = ExpiringMap[bool](now, 10 * SECOND)
         self._writes = ExpiringMap[bool](now, HOUR)
+        self.backlog_is_listed = False  # of the runs from before there were lists
 
     def controls(self) -> Controls:
         """The pauses and spent budgets, as they stood within the last two seconds."""

@@ -31,10 +31,12 @@ if TYPE_CHECKING:
     from runcap.providers.upstream import Upstream
     from runcap.store.corrections import Corrections
     from runcap.store.counters import Counters
+    from runcap.store.gate_slots import GateSlots
     from runcap.store.jobs import Jobs
     from runcap.store.launch_queue import LaunchQueue
     from runcap.store.outbox import Outbox
     from runcap.store.precedents import Precedents
+    from runcap.store.probes import Probes
     from runcap.store.protection import ProtectionRecords
     from runcap.store.rollups import Rollups
     from runcap.store.run_lists import RunLists
@@ -164,6 +166,20 @@ class Services(ABC):
         from runcap.store.precedents import Precedents
 
         return Precedents(self._ledger_table)
+
+    @cached_property
+    def gate_slots(self) -> "GateSlots":
+        """The gate's calls in flight, in a small AWS account."""
+        from runcap.store.gate_slots import GateSlots
+
+        return GateSlots(self._ledger_table)
+
+    @cached_property
+    def probes(self) -> "Probes":
+        """What `runcap doctor` sends through the queue and the stream."""
+        from runcap.store.probes import Probes
+
+        return Probes(self._ledger_table)
 
     @cached_property
     def jobs(self) -> "Jobs":

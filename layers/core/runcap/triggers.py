@@ -9,6 +9,7 @@ from runcap.aws import timers
 from runcap.aws.expressions import decode
 from runcap.aws_services import AwsServices
 from runcap.domain.units import SECOND
+from runcap.store import probes
 from runcap.usecases import alerts, follow_up, ledger_changes, reconciler, sweep
 
 LambdaEvent = Mapping[str, Any]
@@ -24,13 +25,21 @@ def reconcile(app: AwsServices, event: LambdaEvent) -> None:
         telemetry.count(app.env.stack_name, Sweeps=1, **{name: n for name, n in rare.items() if n})
         return
     for record in event["Records"]:
-        timer = json.loads(record["body"])
-        timers.chain.set(timers.Chain(timer["hops"], timer.get("until")))
-        # Most runs end long before their deadline's timer comes.
-        if timer["due"] > app.now() and follow_up.is_live(app, timer["run"]):
-            app.sleep(min(timer["due"] - app.now(), timers.LEAD + SECOND))
-        if not timer.get("spare") or follow_up.is_spare_timer_needed(app, timer["run"]):
-            reconciler.reconcile(app, timer["run"])
+        _answer_timer(app, json.loads(record["body"]))
+
+
+def _answer_timer(app: AwsServices, timer: Mapping[str, Any]) -> None:
+    if timer["run"].startswith(probes.PREFIX):
+        app.probes.mark(timer["run"], "timer", app.now())
+        return
+    timers.chain.set(timers.Chain(timer["hops"], timer.get("until")))
+    is_early, is_spare = timer["due"] > app.now(), bool(timer.get("spare"))
+    # Most runs end long before their deadline's timer comes, and are not worth a sleep.
+    if (is_early or is_spare) and not follow_up.needs_timer(app, timer["run"], spare=is_spare):
+        return
+    if is_early:
+        app.sleep(min(timer["due"] - app.now(), timers.LEAD + SECOND))
+    reconciler.reconcile(app, timer["run"])
 
 
 def roll_up(app: AwsServices, event: LambdaEvent) -> None:

@@ -38,6 +38,7 @@ class Controls(BaseModel):
 
     config_revision: int = 0
     end_user_key: str | None = None  # for their hashes. It is made once the budgets have counters
+    gate_slots: int | None = None  # the most calls in flight, where the gate must count them itself
     n8n: N8nTraits = Field(default_factory=N8nTraits)
     pauses: list[SpendingBlock] = Field(default_factory=list)
     spent: list[SpendingBlock] = Field(default_factory=list)

@@ -90,7 +90,7 @@ class ReplyReader:
 
     def _read(self, text: bytes | bytearray, *, is_event: bool = False) -> None:
         try:
-            parsed = json.loads(text)
+            parsed = json.loads(text, object_hook=_without_vectors)
         except (ValueError, RecursionError):
             return
         if isinstance(parsed, dict) and not is_event:
@@ -114,6 +114,13 @@ class ReplyReader:
                 self.summary[name] = self.summary.get(name, {}) | counts
             elif value is not None and name != "usage":
                 self.summary[name] = value
+
+
+def _without_vectors(part: Json) -> Json:
+    """Dropped as they are read: a batch of embeddings would take several times its own size in memory."""
+    part.pop("embedding", None)
+    part.pop("values", None)
+    return part
 
 
 def _contents(event: Json) -> Iterator[Json]:

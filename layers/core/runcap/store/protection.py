@@ -52,6 +52,10 @@ class ProtectionRecords:
         """Every workflow that a check has met, by id."""
         return {i["sk"]: CheckedWorkflow(i["name"], i["standing"]) for i in self._table.all(_WORKFLOWS)}
 
+    def names(self) -> dict[str, str]:
+        """The last name of each of them that had one."""
+        return {workflow: each.name for workflow, each in self.workflows().items() if each.name}
+
     def save_workflow(self, workflow: str, checked: CheckedWorkflow) -> None:
         """Record how a workflow stands."""
         self._table.put((_WORKFLOWS, workflow), checked._asdict())

@@ -25,16 +25,12 @@ def file_events(app: Services, run_ids: Iterable[str]) -> None:
             app.trail.file(run)
 
 
-def is_live(app: Services, run_id: str) -> bool:
-    """Whether the run is worth waiting for."""
+def needs_timer(app: Services, run_id: str, *, spare: bool) -> bool:
+    """Whether to act on a timer. A spare that is not needed would start a second chain of them."""
     run = app.runs.get(run_id)
-    return run is not None and not run.closed
-
-
-def is_spare_timer_needed(app: Services, run_id: str) -> bool:
-    """If not, acting on it would start a second chain of timers for the run."""
-    run = app.runs.get(run_id)
-    return run is not None and timing.awaits_first_stop(run)
+    if run is None or run.closed:
+        return False
+    return timing.awaits_first_stop(run) or not spare
 
 
 def count_steps(app: Services, steps_by_run: Mapping[str, list[Step]]) -> list[Run]:

@@ -1,7 +1,8 @@
 """The gate: admits a model call under its run's limits, forwards it, and charges it."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
 from hmac import compare_digest
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ from runcap.usecases import (
     gate_allowance,
     gate_refusals,
     gate_relay,
+    gate_slots,
     run_lookup,
     workflow_labels,
 )
@@ -72,9 +74,22 @@ class _Caller(NamedTuple):
 
 def forward(app: Services, request: GateRequest) -> ProviderReply:
     """Pass the call to its provider, if its run may spend, and charge what it cost."""
+    with ExitStack() as at_end:
+        reply = _forward(app, request, cache(partial(gate_slots.take, app, at_end)))
+        if isinstance(reply.body, bytes):
+            return reply
+        return reply._replace(body=_followed_by(reply.body, at_end.pop_all()))
+
+
+def _followed_by(chunks: Iterator[bytes], at_end: ExitStack) -> Iterator[bytes]:
+    with at_end:
+        yield from chunks
+
+
+def _forward(app: Services, request: GateRequest, take_slot: Callable[[], None]) -> ProviderReply:
     while True:
         try:
-            send = _prepare(app, request)
+            send = _prepare(app, request, take_slot)
         except RunIdentified:
             continue
         except Throttled:
@@ -88,10 +103,13 @@ def forward(app: Services, request: GateRequest) -> ProviderReply:
             return send()
 
 
-def _prepare(app: Services, request: GateRequest) -> Callable[[], ProviderReply]:
+def _prepare(
+    app: Services, request: GateRequest, take_slot: Callable[[], None]
+) -> Callable[[], ProviderReply]:
     """Do all that comes before the call is sent, and return what sends it."""
     launched = _authenticate(app, request)
     config = app.cache.config()
+    take_slot()  # once, however often the call is prepared
     provider, call = _route(config, request)
     if call.kind == "free":
         return partial(gate_relay.free_call, app, config, provider, call, _base_url(request))

@@ -64,6 +64,7 @@ def free_call(app: Services, config: Config, provider: Provider, call: Call, bas
     """Make a call that costs nothing. A poll may show the end of a job that does."""
     reply = app.upstream.send(provider.url, call.request)
     reply = edits.with_downloads_through(reply, call, provider, base_url)
+    reply.headers["via"] = "1.1 runcap"  # by which `runcap doctor` knows that the provider has answered
     if call.job is None or not reply.is_success:
         return reply
     return _read_as_it_passes(reply, partial(_after_poll, app, config, provider.name, call.job))

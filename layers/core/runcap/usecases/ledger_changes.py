@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from runcap.domain.steps import Step
 from runcap.services import Services
+from runcap.store.probes import is_probe
 from runcap.store.runs import parse_run
 from runcap.store.trail import needs_filing
 from runcap.store.writes import Item
@@ -28,6 +29,8 @@ def take_in(app: Services, items: Iterable[Item]) -> None:
             if _is_a_step(item):
                 run_id, step = item["pk"].removeprefix("PARTS#"), Step.model_validate_json(item["doc"])
                 steps.append(rollup.StoredStep(run_id, step, item["expires"]))
+            elif is_probe(item):
+                app.probes.mark(item["pk"], "stream", app.now())
             elif is_of_interest(item):
                 runs[item["pk"], "closed" in item] = parse_run(item)  # its last copy, live and ended
         except (ValueError, KeyError):

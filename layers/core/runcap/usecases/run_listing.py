@@ -32,7 +32,8 @@ def keep_listed(app: Services, runs: Iterable[Run]) -> None:
 
 def list_backlog(app: Services) -> None:
     """After an upgrade, list some more of the runs that were there before the lists."""
-    cursor = app.run_lists.backlog()
+    cursor = None if app.cache.backlog_is_listed else app.run_lists.backlog()
+    app.cache.backlog_is_listed = cursor is None
     if cursor is not None:
         runs, following = app.runs.page(STATES, None, cursor, BACKLOG_AT_ONCE)
         app.in_parallel(partial(keep_listed, app, [run]) for run in runs)

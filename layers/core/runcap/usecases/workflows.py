@@ -86,9 +86,7 @@ class Names(Mapping[str, str]):
 
     @cached_property
     def _known(self) -> dict[str, str]:
-        return {
-            workflow: each.name for workflow, each in self._app.protection.workflows().items() if each.name
-        }
+        return self._app.protection.names()
 
     @cached_property
     def _n8n(self) -> "N8n":

@@ -1,9 +1,10 @@
 """The gate's URL: /<gate key>/<subject>/<provider>/<the provider's own path>."""
 
-import gzip
 import re
+import zlib
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from runcap.domain.units import SECOND
 from runcap.errors import RuncapError, TooLarge, Unauthorized
@@ -19,8 +20,8 @@ USUAL_TIMEOUT_SECONDS = 60
 SHARE_OF_TIMEOUT = 0.75
 # A buffered reply is at most 6 MiB, counted after its body is encoded.
 MAX_REPLY_BYTES = 4_700_000
-MAX_BUFFERED_BYTES = 100_000_000
 WORTH_COMPRESSING_BYTES = 2000
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _GZIP = re.compile(r"\bgzip\b(?!;\s*q=0(\.0*)?\s*(,|$))")
 
 
@@ -78,18 +79,17 @@ def _answer_in_time(app: Services, request: ProviderRequest) -> ProviderReply:
 
 
 def _buffered(reply: ProviderReply, request: ProviderRequest) -> ProviderReply:
-    body = bytearray()
-    for chunk in [reply.body] if isinstance(reply.body, bytes) else reply.body:
-        if len(body) <= MAX_BUFFERED_BYTES:  # past that, it is still read to its end, to be charged
-            body += chunk
-    is_compressible = WORTH_COMPRESSING_BYTES < len(body) <= MAX_BUFFERED_BYTES
-    if is_compressible and _GZIP.search(request.headers.get("accept-encoding", "")):
-        level = 1 if len(body) <= MAX_REPLY_BYTES else 6
-        reply = ProviderReply(
-            reply.status, reply.headers | {"content-encoding": "gzip"}, gzip.compress(body, level)
-        )
+    """A long reply is compressed as it comes, so that the function never holds more than it can return."""
+    chunks = iter([reply.body]) if isinstance(reply.body, bytes) else reply.body
+    start = _first(chunks, MAX_REPLY_BYTES)
+    if len(start) > WORTH_COMPRESSING_BYTES and _GZIP.search(request.headers.get("accept-encoding", "")):
+        level = 1 if len(start) <= MAX_REPLY_BYTES else 6
+        body = _first(_gzipped(chain([start], chunks), level), MAX_REPLY_BYTES)
+        reply = ProviderReply(reply.status, reply.headers | {"content-encoding": "gzip"}, body)
     else:
-        reply = reply._replace(body=bytes(body))
+        reply = reply._replace(body=start)
+    for _ in chunks:  # one that is too long is still read to its end, to be charged
+        pass
     if isinstance(reply.body, bytes) and len(reply.body) > MAX_REPLY_BYTES:
         # Not a 5xx, which clients would send again, and pay for again.
         raise TooLarge(
@@ -97,3 +97,20 @@ def _buffered(reply: ProviderReply, request: ProviderRequest) -> ProviderReply:
             " without GateStreaming. What it cost is charged."
         )
     return reply
+
+
+def _first(chunks: Iterator[bytes], limit: int) -> bytes:
+    """All of them, or just enough to be over the limit."""
+    taken = bytearray()
+    for chunk in chunks:
+        taken += chunk
+        if len(taken) > limit:
+            break
+    return bytes(taken)
+
+
+def _gzipped(chunks: Iterator[bytes], level: int) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level, wbits=_GZIP_FORMAT)
+    for chunk in chunks:
+        yield compressor.compress(chunk)
+    yield compressor.flush()

@@ -64,9 +64,7 @@ class Names:
 
     @cached_property
     def _remembered(self) -> dict[str, str]:
-        return {
-            workflow: each.name for workflow, each in self._app.protection.workflows().items() if each.name
-        }
+        return self._app.protection.names()
 
     def __call__(self, workflow: str | None) -> str:
         """The name to show for a workflow."""
