@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from runcap.domain.units import MINUTE, SECOND
+from runcap.usecases import reconciler, run_assignment
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import reply
 from tests.support.memory_dynamodb import error
@@ -341,3 +342,23 @@ def test_a_waiting_call_that_proves_to_be_an_observed_workflows_is_bound_by_no_b
     root = loop_of_children(rig, lambda child: rig.world.gather([partial(call, child)] * 2), count=1)
     rig.advance(200)
     assert (answers, rig.run(root)["stop_reason"]) == ([200, 200], None)
+
+
+def test_a_late_word_that_a_provisional_run_is_gone_does_not_split_it_from_its_children(make_rig):
+    rig = make_rig(sweeps=False)
+    rig.deliver_timer, parent = lambda body: None, rig.start(saves=False)
+    rig.engine.add("child", nodes.request(10**9))
+    child = rig.engine.start("child", mode="integrated", parent=parent)
+    rig.engine.up = False
+    rig.log_step(parent)
+    rig.engine.up, run_id = True, rig.run(parent)["id"]
+
+    def another_function_identifies_it_and_then_it_ends(request):
+        rig.n8n.fault = lambda request: None
+        run_assignment.assign(rig.app, rig.app.n8n, rig.app.n8n.find(parent.id))
+        del rig.engine.executions[parent.id]
+
+    rig.n8n.fault = another_function_identifies_it_and_then_it_ends
+    reconciler.reconcile(rig.app, run_id)
+    rig.log_step(child)
+    assert [run["steps"] for run in rig.get("/runs")] == [2]

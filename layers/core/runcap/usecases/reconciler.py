@@ -120,8 +120,7 @@ class _Pass:
         link = app.links.get(execution.id)
         id_has_passed_on = link is not None and link.run != self.run.id  # after a reset of n8n's database
         if snapshot is None or id_has_passed_on or not execution.is_same(snapshot):
-            gone = ExecutionSnapshot(execution.id, "gone")
-            self._change(partial(lifecycle.record_answer, snapshot=gone))
+            self._change(lifecycle.record_missing)
             return
         run_assignment.assign(app, app.n8n, snapshot)
         self._reload()

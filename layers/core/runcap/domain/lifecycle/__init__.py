@@ -47,6 +47,7 @@ from runcap.domain.lifecycle.provisional import (
     name_workflow,
     new_collecting_run,
     new_provisional_run,
+    record_missing,
     start_absorbing,
 )
 from runcap.domain.lifecycle.stops import (
@@ -97,6 +98,7 @@ __all__ = [
     "record_coverage",
     "record_holding",
     "record_lingering_nodes",
+    "record_missing",
     "record_trouble",
     "record_webhook_refusal",
     "renew",

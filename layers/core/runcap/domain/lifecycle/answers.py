@@ -25,7 +25,7 @@ def record_answer(run: Run, now: int, snapshot: ExecutionSnapshot) -> None:
     execution = run.execution(snapshot.id)
     if execution is None or snapshot.status == "unknown":
         return
-    if not execution.is_same(snapshot):
+    if snapshot.status != "gone" and not execution.is_same(snapshot):
         snapshot, execution.id_reused = ExecutionSnapshot(snapshot.id, "gone"), True
     if execution.final and snapshot.status == "gone":
         return

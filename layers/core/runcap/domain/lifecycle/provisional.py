@@ -6,7 +6,8 @@ identified as a run of its own, or merged into its parent's. A collecting run is
 
 from runcap.domain.audit import N8N, RUNCAP
 from runcap.domain.config import Config, Entry
-from runcap.domain.executions import Execution
+from runcap.domain.executions import Execution, ExecutionSnapshot
+from runcap.domain.lifecycle.answers import record_answer
 from runcap.domain.lifecycle.endings import end, reopen
 from runcap.domain.lifecycle.stops import check_limits, request_stop
 from runcap.domain.limits import LIMIT_SETTINGS
@@ -62,6 +63,12 @@ def identify(
         run.note(
             now, "identified", N8N, f"It proved to be a run of workflow {workflow}, and took its limits."
         )
+
+
+def record_missing(run: Run, now: int) -> None:
+    """n8n does not show a provisional run's execution. That says nothing of a run identified meanwhile."""
+    if run.provisional:
+        record_answer(run, now, ExecutionSnapshot(run.executions[0].id, "gone"))
 
 
 def start_absorbing(run: Run, now: int, provisional_id: str) -> None:
