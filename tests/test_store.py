@@ -1,18 +1,23 @@
 """Stored records: the same on moto as in the simulator's DynamoDB, and readable by every later release."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from runcap.domain.steps import Owner, Step
 from runcap.store.table import FORMAT
+from runcap.usecases import access
+from runcap_cli.connect import record
+from runcap_cli.local import folder
 from runcap_cli.standin import nodes
 from tests.support.rig import ENV
 from tests.support.runs import running
 
 TABLES = (ENV["LEDGER_TABLE"], ENV["SETTINGS_TABLE"])
 RECORDINGS = Path(__file__).parent / "recordings"
+FIRST_SQLITE_FIXTURE = 4
 CONFIG = """
 defaults: {max_cost: 20}
 workflows: {flow: {webhook: flow, concurrency: 1, client: acme}}
@@ -59,6 +64,28 @@ def test_records_of_every_format_open_whole(make_rig, number):
     assert len(stored["replies"]) > 5
     for path, expected in stored["replies"].items():
         assert covers(rig.operator.get(path).json()["data"], expected), path
+
+
+@pytest.mark.parametrize("number", range(FIRST_SQLITE_FIXTURE, FORMAT + 1))
+def test_a_sqlite_file_of_every_format_opens_whole(make_rig, tmp_path, number):
+    replies = json.loads((RECORDINGS / f"format_{number}_sqlite.json").read_text())["replies"]
+    shutil.copy(RECORDINGS / f"format_{number}.db", tmp_path / folder.DATABASE)
+    with folder.opened(tmp_path) as database:
+        rig = make_rig()
+        rig.sqlite = database
+        rig.go_cold()
+        key = access.create_key(rig.services_for("functions/operator"), "reader", "viewer")[1]
+        reader = rig.client(str(rig.operator.base_url), key)
+        assert len(replies) > 5
+        for path, expected in replies.items():
+            assert covers(reader.get(path).json()["data"], expected), path
+
+
+def test_connects_record_of_its_changes_opens_whole(tmp_path, monkeypatch):
+    stored = json.loads((RECORDINGS / "connect_record_1.json").read_text())
+    monkeypatch.chdir(tmp_path)
+    record.FILE.write_text(json.dumps(stored))
+    assert covers(record.Record.load(stored["n8n_url"]).model_dump(), stored)
 
 
 def covers(actual, expected):
