@@ -31,7 +31,9 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks
 
 soak: .venv/.dev
-	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.soak aws
+	$(BIN)/python -m benchmarks.soak local
+	$(BIN)/python -m benchmarks.report
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -92,6 +92,9 @@ Globals:
         ALERT_TOPIC_ARN: !Ref AlertTopic
         SECRET_ID: !Ref Secret
         N8N_URL: !Ref N8nUrl
+        # Or glibc hands each large buffer back to the system, and faults it in again for the next request.
+        MALLOC_MMAP_THRESHOLD_: "8388608"
+        MALLOC_TRIM_THRESHOLD_: "33554432"
 
 Resources:
   CoreLayer:

@@ -18,6 +18,8 @@ NAMES = (
     "cold",
     "long_run",
     "gate",
+    "gate_memory",
+    "whole_run",
     "local",
     "streams",
     "budgets",
@@ -25,6 +27,8 @@ NAMES = (
     "sweep",
     "cost",
     "pages",
+    "actions",
+    "connect",
     "deadline",
     "overspend",
 )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tests.system import tools
 
+RELEASED = "2a9f4a5"
 BASELINE = (
     "aws-lambda-powertools==3.42.2",
     "aws-xray-sdk==2.16.0",
@@ -38,6 +39,32 @@ def ours(function):
     return Code(_sam_build() / f"{function}Function", _sam_build() / "CoreLayer/python")
 
 
+@cache
+def released_source():
+    folder, archive = SCRATCH / "released", SCRATCH / "released.tar"
+    tools.run("git", "archive", "--output", archive, RELEASED, cwd=tools.ROOT)
+    shutil.unpack_archive(archive, folder)
+    return folder
+
+
+@cache
+def _released_layer():
+    """On today's packages, so that only runcap's own code differs."""
+    folder = shutil.copytree(ours("Logs").packages, SCRATCH / "released-layer")
+    shutil.rmtree(folder / "runcap")
+    _compile(shutil.copytree(released_source() / "layers/core/runcap", folder / "runcap"))
+    return folder
+
+
+def released(function):
+    return Code(released_source() / "functions" / function.lower(), _released_layer())
+
+
+def _compile(folder):
+    compile_all = ("-m", "compileall", "-q", "-j", "0", "--invalidation-mode", "unchecked-hash")
+    tools.run(tools.python313(), *compile_all, folder)
+
+
 def floor():
     return ours("Logs")._replace(function=Path(__file__).with_name("floor"))
 
@@ -50,8 +77,7 @@ def baseline(*, bytecode=True):
     shutil.copytree(installed, folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(Path(__file__).parent / "baseline/handler.py", folder)
     if bytecode:
-        compile_all = ("-m", "compileall", "-q", "-j", "0", "--invalidation-mode", "unchecked-hash")
-        tools.run(tools.python313(), *compile_all, folder)
+        _compile(folder)
     return Code(folder, folder)
 
 

@@ -13,6 +13,11 @@ from runcap_cli.local.server import Response, Server
 from runcap_cli.standin.api import API_KEY
 from tests.support.aws import OFFLINE
 
+_NO_SUBSCRIPTIONS = (
+    b"<ListSubscriptionsByTopicResponse><ListSubscriptionsByTopicResult><Subscriptions/>"
+    b"</ListSubscriptionsByTopicResult></ListSubscriptionsByTopicResponse>"
+)
+
 
 class Cloud(Server):
     def __init__(self, dynamodb):
@@ -28,6 +33,8 @@ class Cloud(Server):
         return used
 
     def _respond(self, request):
+        if b"Action=ListSubscriptionsByTopic" in request.body[:100]:
+            return Response(200, [], _NO_SUBSCRIPTIONS)
         service, _, operation = request.headers["x-amz-target"].partition(".")
         with self._lock:
             try:

@@ -1,114 +1,115 @@
 """The AWS bill, from the calls and item sizes of whole runs played through the built functions."""
 
-from collections import Counter, defaultdict
-from functools import cache
+from collections import Counter
+from typing import NamedTuple
 
 from benchmarks import bodies, prices
 from benchmarks.baseline.stack import BaselineStack
-from benchmarks.stack import NOON, Stack
+from benchmarks.billed import TICK, Billed, scaled
+from benchmarks.stack import CONFIG
 from benchmarks.sweep import SCHEDULE
 from runcap.domain.money import DOLLAR
 from runcap.domain.units import MINUTE, SECOND
 from runcap.usecases import budgets
-from tests.support import streams, template
+from runcap_cli.local.server import Server
+from tests.support.providers import Providers, price
 
-# Steps in a run, and runs at once. Each run logs once a tick, so the second is also the stream's batch size.
-LOADS = ((5, 20), (20, 1), (20, 20), (100, 20), (1000, 1))
-TICK = SECOND
+
+class Load(NamedTuple):
+    steps: int  # in a run
+    runs: int  # at once, which is also the size of the stream's batches
+    at_gate: bool = False
+
+    @property
+    def step_ms(self):
+        return MODEL_MS if self.at_gate else SECOND
+
+    @property
+    def step_cost(self):
+        return price(bodies.MODEL) if self.at_gate else bodies.STEP_COST
+
+
+LOADS = (
+    *(Load(*each, at_gate=True) for each in ((3, 1), (3, 20), (20, 20))),
+    *(Load(*each) for each in ((5, 20), (20, 1), (20, 20), (100, 20), (1000, 1))),
+)
+MODEL_MS = 10 * SECOND
+REQUEST = bodies.encoded(bodies.chat_request(10_000))
+KEPT_MONTHS = 39 / 30  # the default retention, and the days that a run's parts outlast it by
 IDLE_MINUTES = 60
 BASELINE_LOGS = 50
 MILLION = 10**6
 
 
-class _Billed(Stack):
-    """Runs on a stopped clock, and bills each invocation to a part of the work."""
+def _take_step(stack, load, execution):
+    if load.at_gate:
+        called = stack.invoke("steps", "Gate", stack.gate_event(execution, REQUEST), MODEL_MS)
+        assert called.reply["statusCode"] == 200
+    else:
+        stack.invoke("steps", "Logs", stack.log_event(execution)).data(201)
 
-    def __init__(self):
-        super().__init__(clock=NOON)
-        self.bill = defaultdict(Counter)
-        self._warm = cache(lambda name: self.enter_context(self.function(name)))
 
-    def invoke(self, part, name, event):
-        self.n8n_calls.clear()
-        invocation = self._warm(name)(event, self.clock)
-        used = self.cloud.take_counts()
-        self.bill[part].update(prices.invocation(name, invocation.total_ms, used, len(self.n8n_calls)))
-        return invocation
-
-    def tick(self):
-        """Time passes, and the stream and the delay queue deliver."""
-        self.clock += TICK
-        trigger = next(each for each in template.triggers("DynamoDB") if each.function == "functions/rollup")
-        records, self.cloud.meter.stream = streams.wanted(trigger, self.cloud.meter.stream), []
-        if records:
-            self.invoke("roll_up", "Rollup", {"Records": records})
-        for timer in [timer for timer in self.cloud.timers if timer["due"] <= self.clock]:
-            self.cloud.timers.remove(timer)
-            self.invoke(
-                "start_and_end", "Reconciler", {"Records": [{"body": bodies.encoded(timer).decode()}]}
-            )
-
-    def play(self, steps, runs):
-        executions = [self.start() for _ in range(runs)]
-        for step in range(steps):
-            for execution in executions:
-                self.invoke("logs" if step else "first_log", "Logs", self.log_event(execution)).data(201)
-            self.tick()
-            if step == steps // 2:
-                self.invoke("busy_sweep", "Reconciler", SCHEDULE)
+def _play(stack, load):
+    executions = [stack.start() for _ in range(load.runs)]
+    for step in range(load.steps):
         for execution in executions:
+            _take_step(stack, load, execution)
+        for _ in range(load.step_ms // TICK):
+            stack.tick()
+        if step == load.steps // 2:
+            stack.invoke("busy_sweep", "Reconciler", SCHEDULE)
+    for execution in executions:
+        if not load.at_gate:
             body = {"external_execution_id": execution.id, "result_payload": {"done": True}}
-            event = bodies.machine_event(self.keys["machine"], execution.id, "complete", body)
-            self.invoke("start_and_end", "Terminate", event).data(200)
-            execution.status, execution.stopped_at = "success", self.clock
-        while self.cloud.timers or self.cloud.meter.stream:
-            self.tick()
-        self.invoke("idle_sweep", "Reconciler", SCHEDULE)
-        for execution in executions:
-            assert self.run_of(execution).state == "completed"
-            self.check_ledger(execution, steps)
+            event = bodies.machine_event(stack.keys["machine"], execution.id, "complete", body)
+            stack.invoke("ends", "Terminate", event).data(200)
+        execution.status, execution.stopped_at = "success", stack.clock
+    stack.settle()
+    if any(stack.run_of(execution).outcome is None for execution in executions):
+        # Past its early looks, a run's end is found by the sweep. All of that sweep is billed to the runs.
+        stack.invoke("ends", "Reconciler", SCHEDULE)
+        stack.settle()
+    stack.invoke("idle_sweep", "Reconciler", SCHEDULE)
+    for execution in executions:
+        assert stack.run_of(execution).state == "completed"
+        stack.check_ledger(execution, load.steps, load.step_cost)
 
 
-def _scaled(bill, factor):
-    return Counter({service: dollars * factor for service, dollars in bill.items()})
-
-
-def _per_million_steps(stack, steps, runs):
+def _per_million_steps(stack, load):
     stack.bill.clear()
-    stack.play(steps, runs)
-    bill, logs = stack.bill, _scaled(stack.bill["logs"], steps / (steps - 1))
-    parts = {
-        "logs": logs,
-        # What a first log costs beyond any other is the start of its run.
-        "start_and_end": bill["start_and_end"] + bill["first_log"] + bill["logs"] - logs,
-        "roll_up": bill["roll_up"],
-        "sweep": _scaled(bill["busy_sweep"] - bill["idle_sweep"], steps * TICK / MINUTE),
-    }
-    parts = {part: _scaled(each, MILLION / (steps * runs)) for part, each in parts.items()}
-    dynamodb = {part: each["DynamoDB"] for part, each in parts.items()}
-    return {"steps": steps, "runs": runs, "dynamodb": dynamodb, "services": sum(parts.values(), Counter())}
+    stored_before = stack.stored_bytes()
+    _play(stack, load)
+    sweep = stack.bill.pop("busy_sweep") - stack.bill.pop("idle_sweep")
+    total = sum(stack.bill.values(), scaled(sweep, load.steps * load.step_ms / MINUTE))
+    total["Storage"] = (
+        (stack.stored_bytes() - stored_before) / prices.GB * prices.STORED_GB_MONTH * KEPT_MONTHS
+    )
+    return load._asdict() | {"services": scaled(total, MILLION / (load.steps * load.runs))}
 
 
 def _under_load():
-    with _Billed() as stack:
-        stack.play(2, 1)  # so that no cold start is billed
-        loads = [_per_million_steps(stack, *load) for load in LOADS]
+    warming = Load(2, 1), Load(2, 1, at_gate=True)  # so that no cold start is billed
+    with (
+        Server(Providers()) as provider,
+        Billed(CONFIG | {"providers": {"openai": {"url": provider.url}}}) as stack,
+    ):
+        stack.add_model_node()
+        found = [_per_million_steps(stack, load) for load in (*warming, *LOADS)]
         (standing,) = budgets.statuses(stack.app, stack.app.cache.config())
-    steps = 2 + sum(steps * runs for steps, runs in LOADS)
-    assert standing.spent == steps * bodies.STEP_COST * DOLLAR, "the roll-up differs from the ledger"
-    return loads
+    spent = sum(load.steps * load.runs * load.step_cost for load in (*warming, *LOADS))
+    assert standing.spent == spent * DOLLAR, "the roll-up differs from the ledger"
+    return found[len(warming) :]
 
 
 def _at_rest():
-    with _Billed() as stack:
+    with Billed() as stack:
         for minute in range(1 + IDLE_MINUTES):
             # The schedule is not punctual. Just over a minute lets every cache of a minute run out.
             stack.clock += MINUTE + 1
             for name in ("Reconciler", "Alerts"):
                 stack.invoke("warm" if minute else "cold", name, SCHEDULE)
-    return _scaled(stack.bill["warm"], prices.MINUTES_A_MONTH / IDLE_MINUTES) + Counter(
-        prices.standing_charges()
-    )
+    month = scaled(stack.bill["warm"], prices.MINUTES_A_MONTH / IDLE_MINUTES)
+    return month + Counter(prices.standing_charges())
 
 
 def _baseline(size):
@@ -120,7 +121,7 @@ def _baseline(size):
             cpu_ms = logs(stack.log_event(size)).total_ms
             bill.update(prices.invocation("Logs", cpu_ms, stack.cloud.take_counts()))
         stack.check_ledger(1 + BASELINE_LOGS)
-    return +_scaled(bill, MILLION / BASELINE_LOGS)
+    return +scaled(bill, MILLION / BASELINE_LOGS)
 
 
 def measure():

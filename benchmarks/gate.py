@@ -12,7 +12,6 @@ import httpx
 
 from benchmarks import builds
 from benchmarks.bodies import MODEL, SIZES, chat_request, encoded
-from benchmarks.function import http_event
 from benchmarks.stack import CONFIG, Stack
 from runcap_cli.local.server import Server
 from tests.support.local import client, eventually
@@ -79,8 +78,7 @@ def _litellm_round(http, pid, body):
 
 def _gate_round(stack, gate, body):
     execution = stack.start()
-    path = f"/{stack.keys['gate']}/{execution.id}/openai/v1/chat/completions"
-    event = http_event("POST", path, body, authorization="Bearer test")
+    event = stack.gate_event(execution, body)
     gate(event)  # first sight, which a run pays for once
     stack.cloud.take_counts()
     calls = [gate(event) for _ in range(CALLS_PER_ROUND)]

@@ -14,6 +14,8 @@ ROUNDS = 5
 ROUND_SECONDS = 2
 SLOW_CALLS = 500
 SLOW_SECONDS = 10
+REQUESTS = {name: chat_request(size) for name, size in SIZES.items()}
+REQUESTS["1 KB, streamed"] = REQUESTS["1 KB"] | {"stream": True, "stream_options": {"include_usage": True}}
 
 
 async def _round(connect, work, pid=None):
@@ -27,8 +29,8 @@ async def _against_litellm():
     results, answered = {}, 0
     async with open_site() as site:
         with litellm(site.provider_url) as (proxy, pid):
-            for name, size in SIZES.items():
-                body = encoded(chat_request(size))
+            for name, request in REQUESTS.items():
+                body, site.streams = encoded(request), "stream" in request
                 plain = partial(timed, path="/v1/chat/completions", body=body)
                 sides = {
                     "direct": (partial(wire.connected, site.provider_url, "key"), plain),

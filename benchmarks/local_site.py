@@ -19,15 +19,30 @@ from tests.support.process import LocalProcess
 from tests.support.providers import Providers
 
 CLIENTS = 8
+STREAMED_WORDS = 50
 BODY = encoded(chat_request(1000))
 _REPLY = json.loads(
     Providers()(Request("POST", "/v1/chat/completions", "", {}, json.dumps({"model": MODEL}))).body
 )
 
 
+def _event(**fields):
+    chunk = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": MODEL}
+    return b"data: %s\n\n" % encoded(chunk | fields)
+
+
+_EVENTS = [
+    *[_event(choices=[{"index": 0, "delta": {"content": "word "}}])] * STREAMED_WORDS,
+    _event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}]),
+    _event(choices=[], usage=_REPLY["usage"]),
+    b"data: [DONE]\n\n",
+]
+
+
 class Site:
     def __init__(self):
         self.provider_seconds, self.paid, self.in_flight = 0, 0, 0
+        self.streams = False
         self._ids, self._live = count(1), set()
         self._began = datetime.now(UTC).isoformat()
 
@@ -36,7 +51,7 @@ class Site:
         if self.provider_seconds:
             await asyncio.sleep(self.provider_seconds)
         self.in_flight -= 1
-        return _REPLY
+        return _EVENTS if self.streams else _REPLY
 
     async def as_n8n(self, target):
         one = re.fullmatch(r"/api/v1/executions/(\d+)(\?includeData=true)?", target)

@@ -1,26 +1,22 @@
 """Each console page, operator route and CLI command, on a history of runs and on a tenth of it."""
 
 import json
-import subprocess
 import sys
 import time
 from decimal import Decimal
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 from benchmarks import builds, history
 from benchmarks.bodies import STEP_COST
+from benchmarks.served_operator import RUNCAP, ServedOperator, run_command
 from benchmarks.stack import NOON, WORKFLOW, Stack
 from runcap.usecases import access
 from runcap.web.console.guard import SESSION_COOKIE
-from runcap_cli.local import gateway
-from runcap_cli.local.server import Server
 from tests.support.local import client
 
 SIZES = (10_000, 100_000)
 HELP_SAMPLES = 21
-_RUNCAP = Path(sys.executable).with_name("runcap")
 CONSOLE = (
     "",
     "/latest",
@@ -73,36 +69,6 @@ COMMANDS = (
 )
 
 
-class _Operator(Server):
-    """The operator function behind HTTP."""
-
-    def __init__(self, stack):
-        self._stack, self._function, self._cpu_ms = stack, stack.enter_context(stack.function("Operator")), 0
-        super().__init__(self._respond)
-
-    def _respond(self, request):
-        invocation = self._function(gateway.to_event(request), self._stack.clock)
-        self._cpu_ms += invocation.total_ms
-        return gateway.to_response(invocation.reply)
-
-    def cost_of(self, action):
-        self._stack.cloud.take_counts()
-        self._cpu_ms, began = 0, time.monotonic()
-        action()
-        wall_ms, used = 1000 * (time.monotonic() - began), self._stack.cloud.take_counts()
-        return {
-            "calls": used["calls"],
-            "items": used["items_read"],
-            "cpu_ms": self._cpu_ms,
-            "wall_ms": wall_ms,
-        }
-
-
-def _run(*command, **env):
-    done = subprocess.run(command, env=env, cwd=builds.SCRATCH, stdin=subprocess.DEVNULL, capture_output=True)
-    assert done.returncode == 0, done
-
-
 def _pages(operator, http, names):
     def fetch(path):
         http.get(path.format(**names)).raise_for_status()
@@ -116,7 +82,7 @@ def _pages(operator, http, names):
 def _commands(operator, key, names):
     changed = history.BUSY_CONFIG | {"defaults": {"max_cost": 5}}
     (builds.SCRATCH / "runcap.yaml").write_text(json.dumps(changed))
-    run = partial(_run, _RUNCAP, RUNCAP_URL=operator.url, RUNCAP_OPERATOR_KEY=key)
+    run = partial(run_command, RUNCAP, RUNCAP_URL=operator.url, RUNCAP_OPERATOR_KEY=key)
     return {f"runcap {c}": operator.cost_of(partial(run, *c.format(**names).split())) for c in COMMANDS}
 
 
@@ -132,7 +98,7 @@ def _at_size(runs):
         stack.check_ledger(execution, steps)
         names = {"workflow": WORKFLOW, "execution": execution.id, "run": stack.run_of(execution).id}
         key = stack.keys["operator"]
-        with _Operator(stack) as operator, client(operator.url, key) as http:
+        with ServedOperator(stack) as operator, client(operator.url, key) as http:
             http.cookies[SESSION_COOKIE] = access.sign_in(stack.app, key)
             total = http.get("/api/v1/reports", params={"from": "2026-01-01"}).json()["total"]
             assert (total["steps"], total["cost"]) == (runs + steps, float((runs + steps) * STEP_COST)), total
@@ -142,12 +108,12 @@ def _at_size(runs):
 
 def _wall_ms(*command):
     began = time.monotonic()
-    _run(*command)
+    run_command(*command)
     return 1000 * (time.monotonic() - began)
 
 
 def measure():
-    samples = [(_wall_ms(_RUNCAP, "--help"), _wall_ms(sys.executable, "-c", "")) for _ in range(HELP_SAMPLES)]
+    samples = [(_wall_ms(RUNCAP, "--help"), _wall_ms(sys.executable, "-c", "")) for _ in range(HELP_SAMPLES)]
     help_ms, bare_ms = map(median, zip(*samples, strict=True))
     small, large = map(_at_size, SIZES)
     return {

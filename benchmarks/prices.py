@@ -9,9 +9,13 @@ API_REQUEST = 1e-6  # for each 512 KB
 SQS_REQUEST = 0.40e-6
 SECRET, SECRET_CALL = 0.40, 5e-6
 ALARM, METRIC = 0.10, 0.30
+LOG_GB, EGRESS_GB = 0.50, 0.09
+STORED_GB_MONTH = 0.25 + 0.20  # with point-in-time recovery
+GB = 2**30
 
 # No stub can show how long Lambda is billed for, so these are assumed.
 AWS_CALL_MS, N8N_CALL_MS = 5, 40
+LOG_BYTES = 300  # Lambda's own lines for each invocation
 MB_FOR_ONE_CORE = 1769
 IDLE_SQS_POLLS_A_MINUTE = 15  # five pollers, each waiting 20 s
 
@@ -22,22 +26,26 @@ def dynamodb(used):
 
 def memory_of(function):
     properties = dict(template.resources("AWS::Serverless::Function"))[f"{function}Function"]
-    return properties.get("MemorySize") or template.template()["Globals"]["Function"]["MemorySize"]
+    size = properties.get("MemorySize") or template.template()["Globals"]["Function"]["MemorySize"]
+    return size if isinstance(size, int) else template.template()["Parameters"][size]["Default"]
 
 
-def invocation(function, cpu_ms, used, n8n_calls=0):
+def invocation(function, cpu_ms, used, n8n_calls=0, model_ms=0, bytes_out=0):
     """By service. A message is sent, received and deleted."""
     megabytes, aws_calls = (
         memory_of(function),
         used["calls"] + used["send_message"] + used["get_secret_value"],
     )
     billed_ms = cpu_ms * MB_FOR_ONE_CORE / megabytes + aws_calls * AWS_CALL_MS + n8n_calls * N8N_CALL_MS
+    billed_ms += model_ms
     return {
         "DynamoDB": dynamodb(used),
         "Lambda": LAMBDA_REQUEST + billed_ms / 1000 * megabytes / 1024 * LAMBDA_GB_SECOND,
         "API Gateway": API_REQUEST * (function in ("Logs", "Terminate")),
         "SQS": 3 * SQS_REQUEST * used["send_message"],
         "Secrets Manager": SECRET_CALL * used["get_secret_value"],
+        "CloudWatch": LOG_BYTES / GB * LOG_GB,
+        "Egress": bytes_out / GB * EGRESS_GB,
     }
 
 

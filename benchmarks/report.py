@@ -4,10 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks import tables, targets
+from benchmarks import tables
 
 RESULTS = Path(__file__).with_name("results.json")
-SOAK = Path(__file__).with_name("soak.json")
+SOAKS = sorted(Path(__file__).parent.glob("soak_*.json"))
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 _MARKED = re.compile(r"(<!-- table (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -21,9 +21,8 @@ def refresh():
     results = json.loads(RESULTS.read_text())
     figures = {name: result["figures"] for name, result in results.items()}
     special = {
-        "targets": lambda: targets.rows(figures),
         "conditions": lambda: tables.conditions(results),
-        "soak": lambda: tables.soak(json.loads(SOAK.read_text())) if SOAK.exists() else [["Not run yet"]],
+        "soak": lambda: tables.soak([json.loads(each.read_text()) for each in SOAKS]),
     }
 
     def table(match):

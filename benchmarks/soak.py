@@ -1,4 +1,4 @@
-"""`make soak`: mixed traffic on the deployed stack, checked against the sender's own books.
+"""`make soak`: mixed traffic on one of runcap's two homes, checked against the sender's own books.
 
 It passes when nothing is lost or counted twice, and no function's memory grows once it is warm.
 """
@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import platform
-import re
 import sys
 import tempfile
 import time
@@ -20,16 +19,14 @@ from threading import Lock
 
 import httpx
 
+from benchmarks.homes import HOMES
 from runcap_cli.local.server import Server
 from runcap_cli.standin import nodes
 from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import LIVE, Engine, NodeFailed
 from tests.support.local import eventually
 from tests.support.providers import Providers, price
-from tests.system import tools
-from tests.system.deployed import Deployed
 
-RESULT = Path(__file__).with_name("soak.json")
 SECONDS = 600
 START_EVERY = 2  # seconds
 MAX_LIVE = 20  # executions; on a slow machine the load waits instead of piling up
@@ -146,18 +143,6 @@ def add_workflows(engine, traffic, seconds):
     engine.add("marathon", all_along, traffic.complete)
 
 
-def resident_mb(parent):
-    """Of each process in which ministack runs a function, by the function's name and the process id."""
-    rows = (
-        line.split(None, 3) for line in tools.run("ps", "-Aww", "-o", "ppid=,pid=,rss=,args=").splitlines()
-    )
-    return {
-        (named[1], row[1]): round(int(row[2]) / 1024, 1)
-        for row in rows
-        if row[0] == str(parent) and (named := re.search(r"-(\w+)Function-", row[3]))
-    }
-
-
 def drive(engine, stack, seconds):
     """Start runs for so long. Returns the memory samples."""
     began, samples = time.monotonic(), []
@@ -168,7 +153,7 @@ def drive(engine, stack, seconds):
             engine.start(next(turns))
         time.sleep(START_EVERY)
         if time.monotonic() - began >= seconds * (len(samples) + 1) / SAMPLES:
-            samples.append(resident_mb(stack.aws.pid))
+            samples.append(stack.resident_mb())
             print(f"{time.monotonic() - began:.0f} s: {len(engine.history)} runs", flush=True)
     return samples
 
@@ -226,7 +211,7 @@ def audit_the_rest(stack, traffic, provider):
     charged = sum(cost for costs in traffic.spent.values() for cost in costs if cost == price(MODEL))
     if provider.bill != charged:
         yield f"The provider billed {provider.bill}, and the gate answered for {charged}."
-    if stack.aws.client("sqs").receive_message(QueueUrl=stack.resources["DeadLetterQueue"]).get("Messages"):
+    if stack.has_dead_letters():
         yield "The dead-letter queue is not empty."
     yield from (f"A function logged {line[:300]}" for line in stack.log_lines() if '"level":"ERROR"' in line)
 
@@ -247,7 +232,7 @@ def soak(stack, engine, traffic, provider, seconds):
     ]
     return {
         "seconds": seconds,
-        "on": f"{tools.MINISTACK[0]}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        "on": f"{stack.name}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         "runs": dict(Counter(execution.workflow.id for execution in engine.history)),
         "calls": dict(sorted(traffic.calls.items())),
         "steps": sum(map(len, traffic.spent.values())),
@@ -260,21 +245,22 @@ def soak(stack, engine, traffic, provider, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=SECONDS, help=f"only {SECONDS} writes {RESULT.name}")
-    seconds, engine, provider = parser.parse_args().seconds, Engine(), Providers(latency=100)
+    parser.add_argument("home", choices=HOMES)
+    parser.add_argument("--seconds", type=int, default=SECONDS, help=f"only {SECONDS} keeps its result")
+    options, engine, provider = parser.parse_args(), Engine(), Providers(latency=100)
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(Api(engine)) as n8n,
         Server(provider) as upstream,
-        Deployed(folder, n8n.url, N8N_API_KEY=API_KEY) as stack,
+        HOMES[options.home](folder, n8n.url, N8N_API_KEY=API_KEY) as stack,
         httpx.Client(trust_env=False, timeout=60) as web,
     ):
         stack.configure(f"{CONFIG}providers: {{openai: {{url: '{upstream.url}'}}}}")
-        result = soak(stack, engine, Traffic(stack, web), provider, seconds)
+        result = soak(stack, engine, Traffic(stack, web), provider, options.seconds)
     text = json.dumps(result, indent=1)
     print(text)
-    if seconds == SECONDS:
-        RESULT.write_text(f"{text}\n")
+    if options.seconds == SECONDS:
+        Path(__file__).with_name(f"soak_{options.home}.json").write_text(f"{text}\n")
     sys.exit(bool(result["faults"]))
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from benchmarks import bodies, builds
 from benchmarks.cloud import Cloud
-from benchmarks.function import Function
+from benchmarks.function import Function, http_event
 from runcap.aws_services import AwsServices
 from runcap.domain.config import Config
 from runcap.domain.log import read_log
@@ -19,12 +19,20 @@ from runcap.usecases import access, configuration, run_assignment
 from runcap_cli.local.server import Server
 from runcap_cli.standin.api import API_KEY, Api
 from runcap_cli.standin.engine import Engine, Execution
+from tests.support import template
 from tests.support.memory_dynamodb import MemoryDynamoDB
 
 WORKFLOW = "LeadResearch0001"
+MODEL_NODE = {
+    "id": "5f0c1c7e-9a54-4d0b-8c57-2f6a3b1d9e44",
+    "name": "OpenAI Chat Model",
+    "type": "@n8n/n8n-nodes-langchain.lmChatOpenAi",
+    "credentials": {"openAiApi": {"id": "Vb7kQ2mXw9LpR4tZ"}},
+}
 FIRST_EXECUTION = 10_000
 LIMITS = {"max_cost": 10_000, "max_time": "12h", "client": "acme"}
 CONFIG = {"workflows": {WORKFLOW: LIMITS}, "budgets": [{"period": "month", "max_cost": 100_000}]}
+ALLOCATOR = {name: value for name, value in template.environment().items() if name.startswith("MALLOC_")}
 # A fixed moment to stop the clock at, so that no day or month ends during a benchmark.
 NOON = int(datetime(2027, 1, 15, 12, tzinfo=UTC).timestamp() * 1000)
 
@@ -82,10 +90,22 @@ class Stack(ExitStack):
         return self._api(request)
 
     def function(self, name, **options):
-        return Function(builds.ours(name), self.env, **options)
+        return Function(builds.ours(name), self.env | ALLOCATOR, **options)
 
     def log_event(self, execution, size=1_000):
         return bodies.log_event(self.keys["machine"], execution.id, size)
+
+    def add_model_node(self):
+        self.engine.workflows[WORKFLOW].definition = [MODEL_NODE]
+        self._api.credentials = {MODEL_NODE["credentials"]["openAiApi"]["id"]: 0}
+
+    def subject(self, execution):
+        """As `runcap connect` has n8n write it."""
+        return f"{execution.id}~{MODEL_NODE['id']}~{WORKFLOW}"
+
+    def gate_event(self, execution, body, route="chat/completions"):
+        path = f"/{self.keys['gate']}/{self.subject(execution)}/openai/v1/{route}"
+        return http_event("POST", path, body, authorization="Bearer test")
 
     def start(self, age=0):
         """An execution that is running in n8n, and that runcap has not met."""

@@ -14,8 +14,7 @@ _WAYS = {
     "time_limit_with_gate": "runcap's time limit, with the gate",
     "cost_limit_with_gate": "runcap's cost limit, with the gate",
 }
-_PARTS = {"logs": "`/logs`", "roll_up": "Roll-up", "start_and_end": "Start and end", "sweep": "Sweep"}
-_SERVICES = ("DynamoDB", "Lambda", "API Gateway", "SQS", "Secrets Manager", "CloudWatch")
+_SERVICES = ("Lambda", "DynamoDB", "Storage", "API Gateway", "SQS", "Egress", "CloudWatch", "Secrets Manager")
 _LOG_COLUMNS = ("CPU ms (range)", "With the runtime", "Peak MB", "DynamoDB calls", "Write units")
 
 
@@ -127,31 +126,75 @@ def at_rest(figures):
     return [(*services, "A month"), _dollars(month, services)]
 
 
-def _loads(figures):
-    for load in figures["cost"]["per_million"]:
-        yield f"{load['steps']:,} steps a run, {load['runs']} at once", load
-
-
 def per_million(figures):
-    services = _SERVICES[:-1]
-    yield "Load", *services, "A million steps"
-    for label, load in _loads(figures):
-        yield label, *_dollars(load["services"], services)
-    for size, baseline in figures["cost"]["baseline_per_million"].items():
-        yield f"Baseline, {size} logs", *_dollars(baseline, services)
+    yield "Steps", "Steps a run", "Runs at once", "A million", *_SERVICES
+    rows = [
+        (
+            "Gate calls of 10 s" if each["at_gate"] else "Logs",
+            f"{each['steps']:,}",
+            each["runs"],
+            each["services"],
+        )
+        for each in figures["cost"]["per_million"]
+    ]
+    baselines = figures["cost"]["baseline_per_million"]
+    for *load, services in (
+        *rows,
+        *((f"Baseline, {size} logs", "", "", each) for size, each in baselines.items()),
+    ):
+        *parts, total = _dollars(services, _SERVICES)
+        yield *load, f"**{total}**", *parts
 
 
-def dynamodb(figures):
-    yield "Load", *_PARTS.values(), "DynamoDB in all"
-    for label, load in _loads(figures):
-        yield label, *_dollars(load["dynamodb"], _PARTS)
+def gate_memory(figures):
+    yield "Call", "Peak MB"
+    yield from ((name, f"{peak:.0f}") for name, peak in figures["gate_memory"].items())
+
+
+def whole_run(figures):
+    parts = ("cpu_ms", "gate_ms", "roll_up_ms", "timers_ms")
+    yield "With", "Code", "CPU ms", "In the gate", "In the roll-up", "In timers", "DynamoDB, a million runs"
+    for budgets, sides in figures["whole_run"].items():
+        for side, label in (("runcap", "This"), ("released", "Last release")):
+            each = sides[side]
+            yield (
+                budgets,
+                label,
+                *(f"{each[part]:.1f}" for part in parts),
+                f"${each['dynamodb_a_million']:.2f}",
+            )
+
+
+def _small_and_large(requests, label):
+    yield "Request", "DynamoDB calls", "Items read", "Function's CPU ms", "Wall ms"
+    for name, sizes in requests.items():
+        cells = ("{:.0f} / {:.0f}".format(sizes["small"][n], sizes["large"][n]) for n in sizes["small"])
+        yield label.format(name), *cells
 
 
 def pages(figures):
-    yield "Request", "DynamoDB calls", "Items read", "Function's CPU ms", "Wall ms"
-    for name, sizes in figures["pages"]["requests"].items():
-        cells = ("{:.0f} / {:.0f}".format(sizes["small"][n], sizes["large"][n]) for n in sizes["small"])
-        yield f"`{name}`", *cells
+    return _small_and_large(figures["pages"]["requests"], "`{}`")
+
+
+def start_up(figures):
+    yield "`runcap --help`, ms", "Python alone, ms"
+    yield (f"{figures['pages'][name]:.0f}" for name in ("help_ms", "bare_python_ms"))
+
+
+def actions(figures):
+    return _small_and_large(figures["actions"]["requests"], "{}")
+
+
+def connect(figures):
+    sizes = figures["connect"]
+    yield "Workflows", "Credentials", *(f"`{command}`" for command in sizes[0]["seconds"])
+    for each in sizes:
+        yield each["workflows"], each["credentials"], *(f"{time:.1f} s" for time in each["seconds"].values())
+
+
+def first_chunk(figures):
+    yield "Added to the first chunk, ms", "p99"
+    yield (f"{figures['streams'][name]:.1f}" for name in ("added_ms", "added_p99_ms"))
 
 
 def conditions(results):
@@ -162,11 +205,9 @@ def conditions(results):
         yield f"`{name}`", each["date"], each["machine"], each["python"], *numbers
 
 
-def soak(result):
-    yield "Figure", "Measured"
-    yield "Length", f"{result['seconds']} s, on {result['on']}"
-    yield "Runs", f"{sum(result['runs'].values()):,}"
-    yield "Steps", f"{result['steps']:,}, with {result['steps_in_longest_run']:,} in the longest run"
-    growth = (f"{name} {each['growth']:+.1f} MB" for name, each in result["resident_mb"].items())
-    yield "Growth in memory, once warm", ", ".join(growth)
-    yield "Faults", " ".join(result["faults"]) or "none"
+def soak(results):
+    yield "On", "Seconds", "Runs", "Steps", "In the longest run", "Most growth once warm", "Faults"
+    for each in results:
+        counts = each["seconds"], sum(each["runs"].values()), each["steps"], each["steps_in_longest_run"]
+        growth = max(process["growth"] for process in each["resident_mb"].values())
+        yield each["on"], *(f"{n:,}" for n in counts), f"{growth:+.1f} MB", " ".join(each["faults"]) or "none"

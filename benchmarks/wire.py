@@ -10,12 +10,27 @@ from urllib.parse import urlsplit
 async def _read_message(reader):
     head = await reader.readuntil(b"\r\n\r\n")
     length = re.search(rb"(?i)\r\ncontent-length: (\d+)", head)
+    if re.search(rb"(?i)\r\ntransfer-encoding: chunked", head):
+        return head, await reader.readuntil(b"\r\n0\r\n\r\n")
     return head, await reader.readexactly(int(length[1]) if length else 0)
+
+
+async def _write_reply(writer, reply):
+    if isinstance(reply, dict):
+        body = json.dumps(reply).encode()
+        head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
+        writer.write(head + body)
+        return
+    writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+    for event in reply:
+        writer.write(b"%x\r\n%s\r\n" % (len(event), event))
+        await asyncio.sleep(0)
+    writer.write(b"0\r\n\r\n")
 
 
 @asynccontextmanager
 async def serving(answer):
-    """Its URL. `answer` takes a request's target, and gives the JSON to reply with."""
+    """Its URL. `answer` takes a request's target, and gives the JSON to reply with, or a list of events."""
     writers = set()
 
     async def converse(reader, writer):
@@ -23,11 +38,7 @@ async def serving(answer):
         with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
             while True:
                 head, _ = await _read_message(reader)
-                body = json.dumps(await answer(head.split()[1].decode())).encode()
-                writer.write(
-                    b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"
-                    % (len(body), body)
-                )
+                await _write_reply(writer, await answer(head.split()[1].decode()))
         writers.discard(writer)
         writer.close()
 

@@ -26,11 +26,16 @@ class Trigger(NamedTuple):
     properties: dict[str, Any]
 
 
+def load(path: Path) -> dict[str, Any]:
+    """A template."""
+    loaded: dict[str, Any] = yaml.load(path.read_bytes(), _Loader)
+    return loaded
+
+
 @cache
 def template() -> dict[str, Any]:
-    """The whole template."""
-    loaded: dict[str, Any] = yaml.load((APP_ROOT / "template.yaml").read_bytes(), _Loader)
-    return loaded
+    """The project's own."""
+    return load(APP_ROOT / "template.yaml")
 
 
 def resources(kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
