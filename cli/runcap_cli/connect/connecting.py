@@ -126,10 +126,8 @@ class Connector:
                 "The workflow was changed in n8n while the plan was being shown, so it was left alone."
             )
         definitions = {node["name"]: node for node in workflow["nodes"]}
-        change, keys = (
-            self._record.workflows.get(workflow_id) or WorkflowChange(name=planned.name),
-            dict[str, GateKey](),
-        )
+        change = self._record.workflows.get(workflow_id) or WorkflowChange(name=planned.name)
+        keys: dict[str, GateKey] = {}
         for node in (node for node in planned.request_nodes if node.name in names):
             provider = provider_at(self._config, node)
             assert provider

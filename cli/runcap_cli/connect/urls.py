@@ -10,11 +10,11 @@ from runcap.domain.provider_apis import SUBJECT, Provider
 from runcap.domain.text import digest, redact
 from runcap.domain.vendors import CredentialKind
 from runcap.errors import Invalid
+from runcap.n8n.request_nodes import EXPRESSION
 from runcap.providers.routes import ProviderRequest, classify
 from runcap_cli.connect.record import UrlChange
 
 PLAIN_SUBJECT = "{{ $execution.id }}"
-_COMPUTED_PART = re.compile(r"\{\{.*?\}\}|\{\w+\}", re.DOTALL)
 
 
 def providers_for(kind: CredentialKind, config: Config) -> dict[str, Provider]:
@@ -54,7 +54,7 @@ def would_be_refused(node: RequestNode, provider: Provider, config: Config) -> b
 
     path = node.url.removeprefix(provider.url)
     is_only_a_base_url = node.url_field == "options.baseURL"
-    return not is_only_a_base_url and not any(passes(_COMPUTED_PART.sub(x, path)) for x in ("x", "models/x"))
+    return not is_only_a_base_url and not any(passes(EXPRESSION.sub(x, path)) for x in ("x", "models/x"))
 
 
 def through_gate(

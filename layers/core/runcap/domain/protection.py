@@ -68,7 +68,12 @@ def provider_at(config: Config, node: RequestNode) -> Provider | None:
 
 def family_of(workflow: str, outlines: Mapping[str, WorkflowOutline]) -> list[WorkflowOutline]:
     """The workflow, and then those that it calls at any depth."""
-    family, met = [outlines[workflow]], {workflow}
+    return with_those_called([workflow], outlines)
+
+
+def with_those_called(workflows: list[str], outlines: Mapping[str, WorkflowOutline]) -> list[WorkflowOutline]:
+    """These workflows, and then those that they call at any depth."""
+    family, met = [outlines[workflow] for workflow in workflows], set(workflows)
     for member in family:  # it grows as it is walked
         new = [child for child in member.children if child in outlines and child not in met]
         family += [outlines[child] for child in new]

@@ -7,7 +7,7 @@ from runcap.domain.config import Config, Entry
 from runcap.domain.findings import Protection
 from runcap.domain.limits import LIMIT_SETTINGS
 from runcap.domain.outline import WorkflowOutline
-from runcap.domain.protection import Analysis, PaidNode
+from runcap.domain.protection import Analysis, PaidNode, with_those_called
 from runcap.domain.spend import History
 
 NODES_NAMED = 3
@@ -127,9 +127,8 @@ class WorkflowStatus(NamedTuple):
         if not self.has_cost_limit:
             return "has no cost limit", "Set `max_cost` in its entry, or under `defaults`."
         if self.unmetered_nodes:
-            return f"has nodes that are not metered: {self.unmetered_summary}", self.unmetered_nodes[
-                0
-            ].fix or ""
+            fix = self.unmetered_nodes[0].fix or ""
+            return f"has nodes that are not metered: {self.unmetered_summary}", fix
         return (
             "never reports any spend, so its cost limit does nothing",
             "Send its paid calls through the gate, log its steps, or give it a `max_time`.",
@@ -155,15 +154,9 @@ def statuses_in(
 
 def in_use(statuses: Mapping[str, WorkflowStatus]) -> set[str]:
     """The workflows that are published, and those that they call."""
-    used = [workflow for workflow, status in statuses.items() if status.outline.active]
-    met = set(used)
-    for workflow in used:  # it grows as it is walked
-        new = [
-            child for child in statuses[workflow].outline.children if child in statuses and child not in met
-        ]
-        used += new
-        met.update(new)
-    return met
+    outlines = {workflow: status.outline for workflow, status in statuses.items()}
+    published = [workflow for workflow, outline in outlines.items() if outline.active]
+    return {outline.id for outline in with_those_called(published, outlines)}
 
 
 def limits_lost(config: Config, child: str, parent: str) -> list[str]:

@@ -128,40 +128,33 @@ def origin_of(row: dict[str, Any]) -> Origin:
     """`data` holds prompts and Authorization headers. Only these ids leave this function."""
     data = row.get("data")
     # The webhook's item waits on the stack until progress is saved, and is then its first node's output.
-    ran = _dig(data, "resultData", "runData")
-    outputs = [_dig(data, "executionData", "nodeExecutionStack", 0)]
-    outputs += [_dig(runs, 0) for runs in ran.values()] if isinstance(ran, dict) else []
-    labels = (_dig(o, "data", "main", 0, 0, "json", "body", "workflow_execution_id") for o in outputs)
+    ran = value_at(data, "resultData.runData")
+    outputs = [value_at(data, "executionData.nodeExecutionStack.0")]
+    outputs += [value_at(runs, "0") for runs in ran.values()] if isinstance(ran, dict) else []
+    labels = (value_at(o, "data.main.0.0.json.body.workflow_execution_id") for o in outputs)
     # An error workflow's context names a parent too, and that is no family of its sub-workflows.
-    context = _dig(data, "parentExecution", "executionContext")
-    grandparent = _dig(context, "parentExecutionId") if _dig(context, "source") == "integrated" else None
+    context = value_at(data, "parentExecution.executionContext")
+    grandparent = (
+        value_at(context, "parentExecutionId") if value_at(context, "source") == "integrated" else None
+    )
     return Origin(
         grandparent=parse_execution_id(grandparent),
-        parent=parse_execution_id(_dig(data, "parentExecution", "executionId")),
-        parent_workflow=_dig(data, "parentExecution", "workflowId"),
+        parent=parse_execution_id(value_at(data, "parentExecution.executionId")),
+        parent_workflow=value_at(data, "parentExecution.workflowId"),
         launched_run=next((label[:64] for label in labels if isinstance(label, str)), None),
     )
 
 
 def trigger_values(row: dict[str, Any], paths: Iterable[str]) -> dict[str, str | None]:
     """Only these fields of the trigger's item leave this function."""
-    ran = _dig(row, "data", "resultData", "runData")
-    first_runs = [_dig(runs, 0) for runs in ran.values()] if isinstance(ran, dict) else []
+    ran = value_at(row, "data.resultData.runData")
+    first_runs = [value_at(runs, "0") for runs in ran.values()] if isinstance(ran, dict) else []
     # The trigger is the first node that had no source. Until progress is saved, it waits on the stack.
     sourceless = [each for each in first_runs if isinstance(each, dict) and not any(each.get("source") or ())]
-    waiting = _dig(row, "data", "executionData", "nodeExecutionStack", 0)
+    waiting = value_at(row, "data.executionData.nodeExecutionStack.0")
     trigger = min(sourceless, key=lambda each: each.get("executionIndex") or 0, default=waiting)
-    values = {path: value_at(_dig(trigger, "data", "main", 0, 0, "json"), path) for path in paths}
+    values = {path: value_at(value_at(trigger, "data.main.0.0.json"), path) for path in paths}
     return {
         path: str(value) if isinstance(value, str | int | float) and value != "" else None
         for path, value in values.items()
     }
-
-
-def _dig(value: Any, *path: str | int) -> Any:
-    try:
-        for step in path:
-            value = value[step]
-    except (KeyError, IndexError, TypeError):
-        return None
-    return value

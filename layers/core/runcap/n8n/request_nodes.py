@@ -45,7 +45,7 @@ _TAKES_ITS_CREDENTIALS_URL = {
 _HAS_BASE_URL_BEFORE = {"lmChatOpenAi": 1.1, "embeddingsOpenAi": 1.2, "openAi": 1.8}
 _NEVER_READS_ITS_CREDENTIALS_URL = ("lmOpenAi", "openAiAssistant")
 _OPENAIS_OWN_URL = "https://api.openai.com/v1"
-_EXPRESSION = re.compile(r"\{\{.*?\}\}|\{\w+\}", re.DOTALL)  # the second is a tool's placeholder
+EXPRESSION = re.compile(r"\{\{.*?\}\}|\{\w+\}", re.DOTALL)  # the second is a tool's placeholder
 _COMPUTED = "\x00"
 _MARKED_FREE = re.compile(r"runcap\s*:\s*free\b", re.IGNORECASE)
 
@@ -119,7 +119,7 @@ def _http_request(node: Json, field: str) -> RequestNode | None:
 
 def _with_url(node: Json, vendor: Vendor | None, field: str, url: str) -> RequestNode:
     text = url.removeprefix("=").strip()
-    host = _host(_EXPRESSION.sub(_COMPUTED, text))
+    host = _host(EXPRESSION.sub(_COMPUTED, text))
     vendor = (vendor_at(host) if host else _vendor_mentioned(text)) or vendor
     without_query = re.sub(r"(\{\{.*?\}\})|\?.*", lambda found: found[1] or "", text, flags=re.DOTALL)
     return _described(node, vendor, route="url", url=without_query, url_field=field, host=host)

@@ -1,1 +1,1 @@
-"""DynamoDB. docs/storage.md lists every record."""
+"""The stored records, on either database. docs/storage.md lists them."""

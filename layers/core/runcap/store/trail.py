@@ -12,11 +12,7 @@ from runcap.domain.audit import AuditEvent
 from runcap.domain.run import Run
 from runcap.store.layout import PENDING_ALERT, born, expiry, parts_of, run_key
 from runcap.store.table import Table, document
-from runcap.store.writes import (
-    ABSENT,
-    Change,
-    exists,
-)
+from runcap.store.writes import ABSENT, Change, exists
 
 _PREFIX = "EVENT#"
 EVENTS_SEARCHED = 100

@@ -120,10 +120,8 @@ class Admission:
         has_gone: Callable[[], bool],
     ) -> None:
         self._app, self._estimate, self._has_gone = app, estimate, has_gone
-        self._run, self._was_provisional = (
-            _RunCap(app, run, estimate),
-            run.provisional and not run.merged_into,
-        )
+        self._run = _RunCap(app, run, estimate)
+        self._was_provisional = run.provisional and not run.merged_into
         self._counters_at, self._at_first = counters_at, dict[_Cap, Account | None]()
         self._ended_when_refreshed: int | None = None
         self._choose_counters()

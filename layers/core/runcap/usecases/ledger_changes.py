@@ -22,7 +22,7 @@ def is_of_interest(item: Item) -> bool:
 
 
 def take_in(app: Services, items: Iterable[Item]) -> None:
-    """Act on a batch of items, each as a write left it: new steps, new events and ended runs."""
+    """Act on a batch of items, each as a write left it: new steps and events, ended runs, and probes."""
     steps, runs = [], {}
     for item in items:
         try:

@@ -45,9 +45,8 @@ def reconcile(app: Services, run_id: str, listing: LiveExecutions | None = None)
         if run.closed or not this_pass.is_outdated:
             break
     timer = None if this_pass.needs_listing else timing.next_timer(run, app.now())
-    if (
-        timer and run.trouble
-    ):  # any function may take the timer, and only this one has heard n8n's Retry-After
+    if timer and run.trouble:
+        # Any function may take the timer, and only this one has heard n8n's Retry-After.
         timer = timer._replace(at=max(timer.at, app.n8n.connection.busy_until))
     set_timer(app, run, timer)
     launch_queue.pass_on_slot(app, run)

@@ -32,10 +32,8 @@ def at_first(app: Services, n8n: "N8n", root: ExecutionSnapshot) -> Coverage:
         outline = workflow_labels.of(app, n8n, root.workflow or "").outline
     if outline is None or outline.version != root.version or root.runs_drafts:
         return Coverage()
-    analysis, proofs = (
-        Analysis([outline], app.cache.config(), app.env.gate_url, Evidence()),
-        proving_marks(outline),
-    )
+    analysis = Analysis([outline], app.cache.config(), app.env.gate_url, Evidence())
+    proofs = proving_marks(outline)
     in_doubt = (each.node for each in analysis.own_nodes(outline.id) if not each.is_metered)
     subjects = {subject_of(outline.id, node) or "" for node in in_doubt}
     if len(subjects) > MAX_NAMED or not subjects <= proofs.keys():

@@ -1,4 +1,4 @@
-"""The route behind `runcap doctor`."""
+"""The routes behind `runcap doctor`."""
 
 from runcap.environment import AwsEnvironment
 from runcap.usecases import probes
