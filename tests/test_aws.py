@@ -200,3 +200,13 @@ def test_doctors_probes_name_the_part_that_fails_and_cost_nothing(on_lambda, par
     assert {each["check"]: each["status"] for each in findings} == expected
     assert words in str(findings)
     assert (rig.providers.bill, rig.get("/runs"), len(rig.get("/keys"))) == (0, [], len(keys))
+
+
+def test_a_stop_asks_n8n_only_for_what_is_live(make_rig):
+    rig = make_rig(sweeps=False)
+    execution = rig.start()
+    rig.log_step(execution)
+    rig.terminate(execution)
+    rig.advance(2)
+    assert execution.status == "canceled"
+    assert not [call for call in rig.n8n_calls() if "crashed" in call.query or "canceled" in call.query]

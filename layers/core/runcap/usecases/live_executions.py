@@ -17,9 +17,10 @@ class LiveExecutions:
     """One complete listing, or the trouble that prevented it. The sweep shares it between runs.
 
     One that is `only_for` a run leaves out the waiting executions from before it, which can be thousands.
+    One that is `only_to_stop` leaves out what n8n says is over, and so cannot show that a run has ended.
     """
 
-    def __init__(self, app: Services, only_for: Run | None = None) -> None:
+    def __init__(self, app: Services, only_for: Run | None = None, *, only_to_stop: bool = False) -> None:
         self._app = app
         self.began_at = app.now()
         self.trouble: str | None = None
@@ -27,11 +28,12 @@ class LiveExecutions:
         self.by_id: dict[str, ExecutionSnapshot] = {}
         self._crashed_before: list[ExecutionSnapshot] = []
         self._cut_short: dict[str, list[ExecutionSnapshot]] = {}
+        cut_short = () if only_to_stop else ("crashed", "canceled")
         try:
             # A `crashed` one may be live, and be marked so or end meanwhile. So those are listed twice.
-            self._crashed_before = app.n8n.with_status("crashed")
+            self._crashed_before = app.n8n.with_status("crashed") if cut_short else []
             live = app.n8n.live(min(int(each.id) for each in only_for.executions) if only_for else 0)
-            self._cut_short = {status: app.n8n.with_status(status) for status in ("crashed", "canceled")}
+            self._cut_short = {status: app.n8n.with_status(status) for status in cut_short}
             self.by_id = live
         except N8nUnknown as error:
             self.trouble = str(error)

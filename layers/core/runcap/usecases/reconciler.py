@@ -110,8 +110,8 @@ class _Pass:
     def _reload(self) -> None:
         self.run = self.app.runs.get(self.run.id) or self.run
 
-    def _listing(self) -> LiveExecutions:
-        return self._shared_listing or LiveExecutions(self.app, self.run)
+    def _listing(self, *, only_to_stop: bool = False) -> LiveExecutions:
+        return self._shared_listing or LiveExecutions(self.app, self.run, only_to_stop=only_to_stop)
 
     def _identify(self) -> None:
         app, execution, named = self.app, self.run.executions[0], self.run.named_workflow
@@ -185,7 +185,7 @@ class _Pass:
 
     def _stop_the_rest(self, seen_to: list[ExecutionSnapshot]) -> None:
         """Children outlive a stopped parent, and one that never called us shows only in a listing."""
-        listing = self._listing()
+        listing = self._listing(only_to_stop=True)
         family = self._questions.ask(lambda: listing.family(self.run)) or []
         self._reload()
         done = {each.id for each in seen_to} | {each.id for each in self.run.executions if each.over}
