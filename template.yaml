@@ -95,6 +95,7 @@ Globals:
         # Or glibc hands each large buffer back to the system, and faults it in again for the next request.
         MALLOC_MMAP_THRESHOLD_: "8388608"
         MALLOC_TRIM_THRESHOLD_: "33554432"
+        PYDANTIC_DISABLE_PLUGINS: __all__  # there are none, and looking for them slows a cold start
 
 Resources:
   CoreLayer:

@@ -17,6 +17,7 @@ build-CoreLayer:
 	rm -rf "$(ARTIFACTS_DIR)/requirements.txt" "$(SITE)/bin" "$(SITE)/.lock"
 	# botocore looks into every service's folder as it makes its first client, in each cold start.
 	find "$(SITE)/botocore/data" -mindepth 1 -maxdepth 1 -type d $(SERVICES:%=! -name %) -exec rm -r {} +
+	python3.13 trim_endpoints.py "$(SITE)/botocore/data/endpoints.json" $(SERVICES)
 	find "$(SITE)" -name __pycache__ -prune -exec rm -r {} +
 	# Lambda cannot write bytecode, and the zip loses the timestamps that ordinary bytecode is checked by.
 	python3.13 -m compileall -q -j 0 --invalidation-mode unchecked-hash -s "$(ARTIFACTS_DIR)" -p /opt "$(SITE)"

@@ -26,6 +26,13 @@ from tests.system.n8n import RealN8n
 PATIENCE = 90  # seconds; the sweep comes once a minute
 AARCH64 = 183  # in an ELF header
 UNCHECKED_HASH = 1  # in a .pyc header
+SERVICES = ("dynamodb", "secretsmanager", "sns", "sqs")
+ADDRESSES = """
+import sys, botocore.session
+
+for service in sys.argv[1:]:
+    print(botocore.session.get_session().create_client(service, "eu-west-1").meta.endpoint_url)
+"""
 PROBE = """
 import botocore.session
 
@@ -128,6 +135,10 @@ def test_the_default_layer_is_for_arm64_with_locked_versions_and_bytecode(tmp_pa
     assert shipped < locked
     assert "moto" not in dict(shipped)
     assert list(site.glob("runcap/**/*.html"))
+    # botocore's data is trimmed, and no other test has it work out one of AWS's own addresses.
+    env = {"PYTHONPATH": str(site), "AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none"}
+    addresses = tools.run(tools.python313(), "-sBc", ADDRESSES, *SERVICES, env=env).split()
+    assert addresses == [f"https://{service}.eu-west-1.amazonaws.com" for service in SERVICES]
 
 
 def test_the_machine_api_takes_the_key_that_setup_printed_and_no_other(stack):

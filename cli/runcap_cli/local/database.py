@@ -37,7 +37,6 @@ _SETTINGS = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA wal_autocheckpoint = 4000;
-PRAGMA cache_size = -8000;
 PRAGMA user_version = {FORMAT};
 """
 _RESTORE = "Nothing was changed. Restore it from a backup, or move its folder away to begin again."
