@@ -32,7 +32,9 @@ MODEL_NODE = {
 FIRST_EXECUTION = 10_000
 LIMITS = {"max_cost": 10_000, "max_time": "12h", "client": "acme"}
 CONFIG = {"workflows": {WORKFLOW: LIMITS}, "budgets": [{"period": "month", "max_cost": 100_000}]}
-ALLOCATOR = {name: value for name, value in template.environment().items() if name.startswith("MALLOC_")}
+TUNING = {
+    name: value for name, value in template.environment().items() if name.startswith(("MALLOC_", "PYDANTIC_"))
+}
 # A fixed moment to stop the clock at, so that no day or month ends during a benchmark.
 NOON = int(datetime(2027, 1, 15, 12, tzinfo=UTC).timestamp() * 1000)
 
@@ -90,7 +92,7 @@ class Stack(ExitStack):
         return self._api(request)
 
     def function(self, name, **options):
-        return Function(builds.ours(name), self.env | ALLOCATOR, **options)
+        return Function(builds.ours(name), self.env | TUNING, **options)
 
     def log_event(self, execution, size=1_000):
         return bodies.log_event(self.keys["machine"], execution.id, size)

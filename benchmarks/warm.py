@@ -7,7 +7,7 @@ from benchmarks import builds
 from benchmarks.baseline.stack import BaselineStack
 from benchmarks.bodies import SIZES
 from benchmarks.function import Function
-from benchmarks.stack import ALLOCATOR, Stack
+from benchmarks.stack import TUNING, Stack
 
 ROUNDS = 7
 LOGS_PER_ROUND = 30
@@ -52,7 +52,7 @@ def _at_size(size):
         logs = ours.enter_context(ours.function("Logs"))
         known, first_sight = Samples(logs, ours.cloud), Samples(logs, ours.cloud)
         baseline = Samples(base.enter_context(base.function()), base.cloud)
-        floor = Samples(ours.enter_context(Function(builds.floor(), ours.env | ALLOCATOR)), ours.cloud)
+        floor = Samples(ours.enter_context(Function(builds.floor(), ours.env | TUNING)), ours.cloud)
         for round_ in range(1 + ROUNDS):
             execution = ours.start()
             first_sight.send(round_, ours.log_event(execution, size))
