@@ -87,8 +87,8 @@ class _Pass:
         has_every_answer = not questions.trouble and not self.is_outdated
         if has_every_answer and self.run.is_quiet(asked_at):
             questions.ask(lambda: self._end(version, asked_at))
-        elif has_every_answer and not self.run.stop and not self._can_leave_coverage_to_its_end():
-            self._check_coverage()
+        elif has_every_answer and not self.run.stop:
+            self._check_coverage_while_live()
         self._change(partial(lifecycle.record_trouble, trouble=questions.trouble))
         self._change(lifecycle.check_confirmation)
         return self.run
@@ -206,11 +206,14 @@ class _Pass:
         newest = self.run.newest
         return run_coverage.check(self.app, self.run, self._answers.get(newest.id) if newest else None)
 
-    def _can_leave_coverage_to_its_end(self) -> bool:
-        """Most runs end within a minute, and a check would only confirm what this one's calls have shown."""
+    def _check_coverage_while_live(self) -> None:
+        """Most runs end within a minute. If one is covered, its check would repeat that of others."""
         run = self.run
         is_whole = run.coverage is not None and run.coverage.is_whole(run.tally.marks)
-        return is_whole and self.app.now() - run.created_at < MINUTE
+        if is_whole and self.app.now() - run.created_at < MINUTE:
+            self.app.cache.write_once(("coverage", run.workflow, run.tally.marks), self._check_coverage)
+        else:
+            self._check_coverage()
 
     def _check_coverage(self) -> None:
         if self.run.awaits_coverage_check:
